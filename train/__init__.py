@@ -1,0 +1,1 @@
+"""The command line: corpora, the training loop, objectives, metrics, baselines and plots."""

@@ -1,0 +1,22 @@
+"""Dialogue acts, delexicalisation and vocabularies. Nothing here needs torch."""
+
+from rnnlg_cuda.text.acts import Act, Example, Item, format_act, parse_act
+from rnnlg_cuda.text.codec import Codec, Style
+from rnnlg_cuda.text.meaning import Meaning, SlotErrors
+from rnnlg_cuda.text.vocabulary import EOS, UNK, Ontology, Vocabulary
+
+__all__ = [
+    "EOS",
+    "UNK",
+    "Act",
+    "Codec",
+    "Example",
+    "Item",
+    "Meaning",
+    "Ontology",
+    "SlotErrors",
+    "Style",
+    "Vocabulary",
+    "format_act",
+    "parse_act",
+]

@@ -1,0 +1,187 @@
+"""Dialogue acts, and the notations in which people write them."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rnnlg_cuda.errors import InputError
+
+MAX_SLOTS = 32
+MAX_ACT_CHARACTERS = 2000
+
+ASKED = "?"
+SPECIAL_VALUES = {
+    ASKED: ASKED,
+    "none": "none",
+    "yes": "yes",
+    "true": "yes",
+    "no": "no",
+    "false": "no",
+    "dontcare": "dontcare",
+    "dont_care": "dontcare",
+}
+
+
+class Item(NamedTuple):
+    """`slot=value`. In joined acts, `under` is the type of the later act that holds the item."""
+
+    slot: str
+    value: str
+    under: str = ""
+
+
+@dataclass(frozen=True)
+class Act:
+    """What a sentence has to say. `source` is the act as written, `domain` the benchmark's domain word."""
+
+    type: str
+    items: tuple[Item, ...]
+    source: str
+    domain: str | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """An act, a person's sentence for it, and in some corpora a rule-based system's sentence too."""
+
+    act: Act
+    text: str
+    handcrafted: str | None = None
+
+
+_NAME = r"[^\W\d][\w .-]{0,63}"
+_TYPE = r"(?:\?\s*)?\w[\w.-]{0,63}"
+_CLOSE = rf"\)\s*(?:$|[@|]\s*(?={_TYPE}\s*\())"
+_QUOTES = {"'": "'", '"': '"', "‘": "’", "“": "”"}
+
+_OPENING = re.compile(rf"\s*({_TYPE})\s*\(")
+_CLOSING = re.compile(rf"[\s;,]*{_CLOSE}")
+_SLOT = re.compile(rf"[\s;,]*['\"]?({_NAME})['\"]?\s*(?:(=|\[)\s*|(?=[;,)]))")
+_BARE_END = re.compile(rf";|,(?=\s*['\"]?{_NAME}['\"]?\s*=)|(?:,\s*)?{_CLOSE}")
+_QUOTED_END = {
+    opening: re.compile(rf"(?<!\\){closing}(?=\s*(?:[;,]|{_CLOSE}))") for opening, closing in _QUOTES.items()
+}
+_BRACKET_END = re.compile(rf"\](?=\s*(?:[;,]\s*)?(?:{_NAME}\[|{_CLOSE}))")
+_BRACKET_FORM = re.compile(rf"{_NAME}\[")
+_TRAILING_WORDS = re.compile(r"(?:,\s*[a-z][a-z_]*\s*)+$")
+_UNSEPARATED = re.compile(r"\s([a-z][a-z_]{2,})=")
+_SWALLOWED_ITEM = re.compile(rf"[;,]\s*{_NAME}=\s*(['\"‘“])")
+
+
+def slot_name(written: str) -> str:
+    """`Price Range`, `price_range` and `pricerange` name one slot."""
+    return written.replace(" ", "").replace("_", "").lower()
+
+
+def parse_act(text: str, domain: str | None = None) -> Act:
+    """Read `inform(name='x';food=y)`, several such joined by `@` or `|`, or E2E's `name[x], food[y]`.
+
+    Commas may stand for semicolons, and spaces may surround the punctuation. Values are kept exactly.
+    """
+    if len(text) > MAX_ACT_CHARACTERS:
+        raise InputError(f"the act has {len(text):,} characters; the limit is {MAX_ACT_CHARACTERS:,}")
+    written = text.strip()
+    try:
+        types, items = _read_acts(f"inform({written})" if _BRACKET_FORM.match(written) else written)
+    except InputError as error:
+        shown = written if len(written) <= 80 else written[:77] + "..."
+        raise InputError(f"malformed act {shown!r}: {error}") from None
+    if len(items) > MAX_SLOTS:
+        raise InputError(f"the act has {len(items)} slots; the limit is {MAX_SLOTS}")
+    return Act("@".join(types), tuple(items), text, domain)
+
+
+def format_act(act_type: str, items: tuple[Item, ...]) -> str:
+    """Write an act so that `parse_act` reads the same type and items back."""
+
+    def written(item: Item) -> str:
+        if item.value == ASKED:
+            return item.slot
+        if re.fullmatch(r"\w[\w .+-]*(?<! )", item.value):
+            return f"{item.slot}={item.value}"
+        return "{}='{}'".format(item.slot, re.sub(r"(['\\])", r"\\\1", item.value))
+
+    return "@".join(
+        f"{name}({';'.join(written(item) for item in items if item.under == (name if position else ''))})"
+        for position, name in enumerate(act_type.split("@"))
+    )
+
+
+def _read_acts(text: str) -> tuple[list[str], list[Item]]:
+    types: list[str] = []
+    items: list[Item] = []
+    at = 0
+    while at < len(text) or not types:
+        opening = _OPENING.match(text, at)
+        if not opening:
+            raise InputError("expected type(slot=value;...) or slot[value], ...")
+        if not text.endswith(")"):
+            raise InputError("it does not end with a closing bracket")
+        name = "".join(opening[1].lower().split())
+        if name not in types:
+            types.append(name)
+        under = "" if name == types[0] else name
+        at = opening.end()
+        while not (closing := _CLOSING.match(text, at)):
+            slot = _SLOT.match(text, at)
+            if not slot:
+                raise InputError(f"expected a slot name at {text[at : at + 20]!r}")
+            value, at = _read_value(text, slot, name)
+            items.append(Item(slot_name(slot[1]), value, under))
+        at = closing.end()
+    return types, items
+
+
+def _read_value(text: str, slot: re.Match[str], act_type: str) -> tuple[str, int]:
+    """The value that follows a slot's name, and where it ends."""
+    name, start = slot[1].strip(), slot.end()
+    if slot[2] is None:
+        return ASKED, start
+    if slot[2] == "[":
+        end = _BRACKET_END.search(text, start)
+        value = text[start : end.start()].strip() if end else ""
+        if not end or not _balanced(value, "[", "]"):
+            raise InputError(f"the [ after {name!r} is never closed")
+        return value or ASKED, end.end()
+    read = _read_quoted if text[start] in _QUOTES else _read_bare
+    value, stop = read(text, start, name, act_type)
+    if not value.strip():
+        raise InputError(f"{name!r} has an empty value")
+    return value, stop
+
+
+def _read_quoted(text: str, start: int, name: str, act_type: str) -> tuple[str, int]:
+    quote = text[start]
+    # An escaped backslash must not hide the closing quote after it.
+    end = _QUOTED_END[quote].search(text[:start] + text[start:].replace("\\\\", "__"), start + 1)
+    value = text[start + 1 : end.start()] if end else ""
+    swallowed = _SWALLOWED_ITEM.search(value)
+    if not end or (swallowed and swallowed[1] == quote):
+        raise InputError(f"the quote after {name!r} is never closed")
+    return re.sub(r"\\(['\"\\])", r"\1", value) if "\\" in value else value, end.end()
+
+
+def _read_bare(text: str, start: int, name: str, act_type: str) -> tuple[str, int]:
+    end = _BARE_END.search(text, start)
+    assert end, "the text ends with a closing bracket"
+    value = text[start : end.start()]
+    if "," in value and ";" not in text and (words := _TRAILING_WORDS.search(value)):
+        if "request" not in act_type:
+            raise InputError(
+                f"{words[0].lstrip(', ')!r} could be a slot or part of the value of {name!r}; quote the value"
+            )
+        value = value[: words.start()]
+    if ("(" in value or ")" in value) and not _balanced(value, "(", ")"):
+        raise InputError(f"unmatched bracket in the value of {name!r}; quote the value, or join acts with @")
+    if "=" in value and (word := _UNSEPARATED.search(value)):
+        raise InputError(f"no ; before {word[1]!r}; add one, or quote the value of {name!r}")
+    return value.strip(), start + len(value)
+
+
+def _balanced(value: str, opening: str, closing: str) -> bool:
+    depth = 0
+    for character in value:
+        depth += (character == opening) - (character == closing)
+        if depth < 0:
+            return False
+    return depth == 0

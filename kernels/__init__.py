@@ -1,0 +1,22 @@
+"""Device code and its launchers: tensors in, tensors out, no autograd, no models.
+
+`signatures` says what each operation takes and returns. `cpu` and `gpu` are the two back ends; `gpu`
+does the large matrix products and picks between the kernels in `cuda` and `triton`.
+
+A back end is a package with `HALF_PRECISION` (whether it takes fp16 and bf16 operands),
+`problem() -> str | None` (why it cannot run here), and one module per operation holding
+
+    workspace_size(inputs, options) -> int
+        float32 words that forward leaves for backward; plain arithmetic on shapes, which may be symbolic
+    forward(inputs, options, workspace) -> Outputs
+        `workspace` is uninitialised, or None when no gradient will be asked for
+    backward(inputs, options, workspace, grads: Outputs, needs: Inputs) -> Inputs
+        `grads` holds None for zero, `needs` holds booleans, and the result holds a fresh contiguous
+        tensor of the input's shape and dtype wherever one is needed. It may run twice on one workspace.
+
+Launchers get checked, contiguous, non-empty tensors on one device. A signature's `OPERANDS` share one
+dtype, other floats are float32, and integers are int64. Lengths are clamped, never trusted or read back.
+
+Sizes: B batch, T steps, I input, H hidden, G gates, D act features, S sources, A attention,
+E source values, V vocabulary, K beam, N tokens.
+"""

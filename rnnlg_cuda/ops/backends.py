@@ -1,0 +1,77 @@
+"""Chooses between the fused kernels and plain PyTorch."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Literal, get_args
+
+import torch
+
+from rnnlg_cuda.errors import BackendError
+
+Mode = Literal["auto", "fused", "eager"]
+
+PACKAGES = {"cpu": "rnnlg_cuda.kernels.cpu", "cuda": "rnnlg_cuda.kernels.gpu"}
+FUSED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+mode: Mode = "auto"
+
+
+@contextmanager
+def use_backend(choice: Mode) -> Iterator[None]:
+    """Sets, for the whole process, how operations run inside the `with` block.
+
+    "auto" (the default) uses fused kernels where they work, and warns once where they should and
+    do not. "fused" always uses this project's kernels, or raises `BackendError` with the cause.
+    "eager" is plain PyTorch.
+    """
+    global mode
+    if choice not in get_args(Mode):
+        raise ValueError(f"the back end must be one of {get_args(Mode)}, not {choice!r}")
+    previous, mode = mode, choice
+    try:
+        yield
+    finally:
+        mode = previous
+
+
+@cache
+def _load(name: str) -> ModuleType:
+    return import_module(name)
+
+
+def launcher(device_type: str, operation: str) -> ModuleType:
+    return _load(f"{PACKAGES[device_type]}.{operation}")
+
+
+def problem(device_type: str) -> str | None:
+    """Why this kind of device has no fused kernels, or None if it has."""
+    if device_type not in PACKAGES:
+        return f"there are none for {device_type} devices"
+    return _load(PACKAGES[device_type]).problem()
+
+
+@cache
+def _warn(cause: str) -> None:
+    warnings.warn(f"using plain PyTorch, not fused kernels: {cause}", RuntimeWarning, stacklevel=2)
+
+
+def fused_operand_dtype(choice: Mode, device_type: str, dtype: torch.dtype) -> torch.dtype | None:
+    """The dtype in which the kernels take operands of `dtype`, or None to use plain PyTorch."""
+    if choice == "eager":
+        return None
+    cause = problem(device_type) if dtype in FUSED_DTYPES else f"there are none for {dtype}"
+    if cause is None:
+        return dtype if _load(PACKAGES[device_type]).HALF_PRECISION else torch.float32
+    if choice == "fused":
+        raise BackendError(f"no fused kernels: {cause}")
+    if device_type in PACKAGES and dtype in FUSED_DTYPES:
+        _warn(cause)
+    return None
+
+
+# All that `torch.compiler.assume_constant_result` does, without its second-long import of Dynamo.
+fused_operand_dtype._dynamo_marked_constant = True  # type: ignore[attr-defined]

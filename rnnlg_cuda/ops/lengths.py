@@ -1,0 +1,40 @@
+"""Per-row lengths: checked on the host, and never read back from a device."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Lengths = Tensor | Sequence[int] | None
+
+
+def check_lengths(lengths: Tensor | None, limit: int, name: str = "lengths") -> None:
+    if lengths is not None and lengths.is_cpu and lengths.dim() == 1 and lengths.numel():
+        values = lengths.tolist()
+        if min(values) < 0 or max(values) > limit:
+            raise ValueError(f"{name} must lie between 0 and {limit}, got {min(values)} to {max(values)}")
+
+
+def as_lengths(lengths: Lengths, limit: int, device: torch.device, name: str = "lengths") -> Tensor | None:
+    """An int64 tensor on `device`. Lengths that are already on a GPU are clamped by the kernels."""
+    if lengths is None:
+        return None
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths) if len(lengths) else torch.zeros(0, dtype=torch.int64)
+    if lengths.is_floating_point() or lengths.dtype == torch.bool:
+        raise TypeError(f"{name} must be integers, got {lengths.dtype}")
+    if not torch.compiler.is_compiling():  # a compiled graph checks them when it runs the operation
+        check_lengths(lengths, limit, name)
+    if lengths.dtype == torch.int64 and lengths.device == device:
+        return lengths
+    # A copy from pageable memory has read its source on return; one from pinned memory may not have.
+    return lengths.to(device, torch.int64, non_blocking=device.type == "cuda" and not _pinned(lengths))
+
+
+def _pinned(lengths: Tensor) -> bool:
+    return torch.compiler.is_compiling() or lengths.is_pinned()
+
+
+def within(lengths: Tensor, size: int) -> Tensor:
+    """(B, size) booleans, true before each row's length."""
+    return torch.arange(size, device=lengths.device) < lengths[:, None]

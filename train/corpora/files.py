@@ -1,0 +1,52 @@
+"""Reads a text file of bounded size, gzipped or not."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rnnlg_cuda.errors import InputError
+
+MAX_FILE_BYTES = 200_000_000
+
+
+def format_of(path: Path) -> str:
+    """The lower-case extension, looking through `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the ways in which reading can fail into one line that names the file."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: truncated or damaged gzip file ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path):
+        if path.stat().st_size <= MAX_FILE_BYTES:
+            with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+            if len(data) <= MAX_FILE_BYTES:
+                return data
+    raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES / 1e6:g} MB")
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with every line ending as a line feed."""
+    with reading(path):
+        text = read_bytes(path).decode("utf-8-sig")
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text (it holds zero bytes); save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,27 @@
+"""Where the public corpora come from, and the SHA-256 of each file."""
+
+REPOSITORIES = {
+    "rnnlg": "shawnwun/RNNLG/61ac6fd1304c9dcf29ea894452e685652718f6f8",
+    "e2e": "tuetschek/e2e-dataset/ab0d967dd5729ce455ef14ba9ffafc456a335264",
+}
+
+_TABLE = """
+4d0b6dc1da1efd4aabec39a45815aac5f0251c636a6a4a7a51cc2f70cec819b3 rnnlg/data/original/hotel/test.json
+f933b294fcd32d401602abb39d22bc6a360946672132c2b2079e95ccc2e46f9d rnnlg/data/original/hotel/train.json
+d8ce28f0e4e7e108f349153a7d8f7f72010ce97f2c4de633fe9b5b38cab86108 rnnlg/data/original/hotel/valid.json
+787237205d301f574d3642e76766f4b6a5d91851a17d0faaf0b68c52daa9944b rnnlg/data/original/laptop/test.json
+4e715edeb1a4f70c859b681f18e1798b92d82ca685d65cfaf25c467243b5f409 rnnlg/data/original/laptop/train.json
+00d4f13ce2c0661188479463355c244dcf7f9cc27ce2d99dc1029823e9ad6843 rnnlg/data/original/laptop/valid.json
+e52a84edf121d46a0cbfec66a211f24ccc3e2dd4043317639200904a206c3f9b rnnlg/data/original/restaurant/test.json
+c59ea956404dc4512a430a06c48412a9bde72c30bd92a78e649312c9075f2fca rnnlg/data/original/restaurant/train.json
+4061af548f50fc1a5ed63c5763b021e08a1b167919fcbceccbba40e4a696801d rnnlg/data/original/restaurant/valid.json
+06cc6aeef5062c3459c68d7a866b79b2579e1f24b1be52f1bde44767cedd3b00 rnnlg/data/original/tv/test.json
+61f102e332eaba7ffff6f084b4a8029dee41a85238f26a3361221879ba411ded rnnlg/data/original/tv/train.json
+f8ec70310478835e825015f3d07a569daffb3bc5f5edefa613f497804d0ce6c8 rnnlg/data/original/tv/valid.json
+182d2552f0e7453d569b7e7070f64e673f9b4e78f2cc4af921b7fcd97e201071 rnnlg/resource/feat_template.txt
+aa3b29667accf7552fabe41d951d9b40e4904fd960fa5824a3202376325c7e92 rnnlg/resource/vocab
+fc26b78cdb849c80545f513b223d1e051138b43882eeb79e3eb153e689c864f9 e2e/devset.csv
+edc8db685e39bb9824d5bd70c18b1c9b0412d14b527aa960e2d1c8251ee15ccd e2e/testset_w_refs.csv
+f27d48df45815288ab15619d47a79028c300fbb7f42e373668aba0b98c1d57c6 e2e/trainset.csv
+"""
+CHECKSUMS = {name: checksum for checksum, name in map(str.split, _TABLE.strip().splitlines())}

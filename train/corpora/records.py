@@ -33,10 +33,10 @@ def read_examples(
     path: Path, notices: list[str], domain: str | None = None, domain_column: bool = False
 ) -> list[Example]:
     """Every example in a file. `notices` gets a line for anything that was passed over."""
-    text = read_text(path)
     kind = format_of(path)
     if kind not in FORMATS:
         raise InputError(f"{path}: not a known kind of corpus file; use one of {', '.join(FORMATS)}")
+    text = read_text(path)
     try:
         records = json_records(text) if "json" in kind else _table_records(text, path, notices)
         parse = lru_cache(maxsize=None)(parse_act)

@@ -80,7 +80,7 @@ def _from_lines(path: Path, text: str, acts: Sequence[Act]) -> list[list[str]]:
     distinct = dict.fromkeys(map(_key, acts))
     every = [line.strip() for line in text.removesuffix("\n").split("\n")]
     # An empty line is an empty output only if the count needs it to be.
-    for lines in (list(filter(None, every)), every):
+    for lines in (every[: text.rstrip().count("\n") + 1], list(filter(None, every)), every):
         if len(lines) == len(acts):
             return [[line] for line in lines]
         if len(lines) == len(distinct):

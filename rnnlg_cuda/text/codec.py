@@ -77,7 +77,8 @@ class Codec:
                     slots = {item.slot for owner, item in items if owner == domain}
                     domains[domain] = sorted(slots.union(domains.pop(domain, ())))
         else:
-            worded = {slot for slot, value in self.ontology.features if not special_class(value.split()[0])}
+            known = ((slot, value_class.partition(" (")[0]) for slot, value_class in self.ontology.features)
+            worded = {slot for slot, value in known if not special_class(value)}
             spoken = verbatim_slots(examples) - worded
         codec = replace(self, verbatim=self.verbatim | spoken, domains=domains)
 

@@ -1,5 +1,6 @@
 """Finds an act's values in ordinary text, and decides which slots are said word for word."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +17,9 @@ OPEN_VALUES = 20
 
 
 def tidy(text: str) -> str:
-    """Composed accents and single spaces: differences that a reader cannot see."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """One spelling of accents, spaces and apostrophes, which vary with the program that saved a text."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return re.sub(r"(?<=\w)’(?=\w)", "'", text) if "’" in text else text
 
 
 def _folded(text: str) -> str:

@@ -92,6 +92,7 @@ def test_text_that_looks_like_a_token_stays_text():
     [
         ("a(n=5)", "5 of 5.5 or 15", "SLOT_N of 5.5 or 15"),
         ("a(n=Caf\u00e9)", "At CAFE\u0301!", "At SLOT_N !"),
+        ("a(n=Joe's)", "Joe’s\u00a0isn’t far", "SLOT_N isn't far"),
         ("a(n=Soho;m=Soho Bar)", "Soho Bar in Soho", "SLOT_M in SLOT_N"),
         ("a(n=Soho;m=Soho)", "Soho near Soho", "SLOT_N near SLOT_M"),
         ("a(n=北京)", "在北京。", "在@@ SLOT_N ##。"),

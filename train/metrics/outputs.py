@@ -6,6 +6,7 @@ from typing import Any
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text import Act, Example, parse_act
+from rnnlg_cuda.text.verbatim import tidy
 from train.corpora.files import format_of, read_text
 from train.corpora.records import json_records, read_examples
 
@@ -29,7 +30,7 @@ def read_outputs(path: Path | str, examples: Sequence[Example]) -> list[list[str
 
 
 def _key(act: Act) -> object:
-    return act.type, act.items
+    return act.type, *((slot, tidy(value), under) for slot, value, under in act.items)
 
 
 def _from_records(text: str, acts: Sequence[Act]) -> list[list[str]]:
@@ -53,7 +54,9 @@ def _checked(record: Any, position: int, acts: Sequence[Act]) -> tuple[int, list
     if not isinstance(outputs, list) or not outputs or not all(isinstance(text, str) for text in outputs):
         raise InputError('expected an object with "outputs", a list of one or more strings')
     index = record.get("index", position)
-    if type(index) is not int or not 0 <= index < len(acts):
+    if type(index) is not int:
+        raise InputError(f"the index must be an integer, not {index!r}")
+    if not 0 <= index < len(acts):
         raise InputError(f"index {index!r} is not in the split, which has {len(acts):,} examples")
     written = record.get("act", acts[index].source)
     if written != acts[index].source and _key(parse_act(str(written))) != _key(acts[index]):

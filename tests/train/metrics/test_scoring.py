@@ -61,6 +61,7 @@ def records(indices=(0, 1, 2), **changes):
     ("name", "content", "expected"),
     [
         ("a.jsonl", records(), OUTPUTS),
+        ("a.jsonl", records().replace(b";food=", b", food = "), OUTPUTS),
         ("a.jsonl.gz", gzip.compress(records((2, 0, 1))), OUTPUTS),
         ("a.txt", b"\xef\xbb\xbfa\r\nb\r\nc\r\n\r\n", [["a"], ["b"], ["c"]]),
         ("a.txt", b"a\n\nc\n", [["a"], [""], ["c"]]),

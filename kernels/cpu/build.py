@@ -1,0 +1,66 @@
+"""Compiles the C++ beside this file into a cached shared library.
+
+`CXX` names the compiler, `RNNLG_CXXFLAGS` replaces the flags that pick the instruction set, and
+`RNNLG_CACHE` is the cache folder.
+"""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rnnlg_cuda.errors import BackendError
+
+SOURCES = Path(__file__).parent
+# No -ffast-math: NaN must reach the output, and sums must keep their order.
+FLAGS = ["-std=c++17", "-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        cause = f"cannot run the C++ compiler {command[0]!r} ({error.strerror})"
+        raise BackendError(f"{cause}; install g++ or clang++, or set CXX") from None
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
+        raise BackendError(f"{command[0]} failed: {next((s for s in lines if 'error' in s), lines[0])}")
+    return done.stdout
+
+
+def _toolchain() -> tuple[list[str], str]:
+    """The compile command, and its predefined macros, which identify both the compiler and the CPU."""
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    command = [*compiler, *FLAGS, *shlex.split(os.environ.get("RNNLG_CXXFLAGS", "-march=native"))]
+    probe = ["-x", "c++", "-dM", "-E", "-"]
+    try:
+        return [*command, "-fopenmp"], _run([*command, "-fopenmp", "-include", "omp.h", *probe])
+    except BackendError:  # Apple's clang has no OpenMP; the kernels then use one thread
+        return command, _run([*command, *probe])
+
+
+def build() -> Path:
+    command, macros = _toolchain()
+    files = sorted([*SOURCES.glob("*.cpp"), *SOURCES.rglob("*.h")])
+    key = hashlib.sha256(repr((command, sorted(macros.splitlines()))).encode())
+    for file in files:
+        key.update(file.read_bytes())
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "rnnlg-cuda"
+    cache = Path(os.environ.get("RNNLG_CACHE") or default).absolute()
+    target = cache / f"cpu-{key.hexdigest()[:20]}.so"
+    if target.exists():
+        return target
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = {file: f"{scratch}/{file.stem}.o" for file in files if file.suffix == ".cpp"}
+            list(pool.map(_run, ([*command, "-c", str(file), "-o", out] for file, out in objects.items())))
+            linked = Path(scratch, target.name)
+            _run([*command, "-shared", *objects.values(), "-o", str(linked)])
+            linked.replace(target)  # atomic, since two processes may build at once
+    except OSError as error:
+        raise BackendError(f"cannot write to {cache} ({error.strerror}); set RNNLG_CACHE") from None
+    return target

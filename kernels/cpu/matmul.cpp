@@ -1,0 +1,175 @@
+#include "matmul.h"
+
+#include <array>
+
+namespace {
+
+// A tile's sums, one row of the right operand and one broadcast must fit in the vector registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int WIDEST = 5;
+constexpr int TALLEST[] = {0, 6, 6, 6, 6, 5};
+#else
+constexpr int WIDEST = 2;
+constexpr int TALLEST[] = {0, 6, 6};
+#endif
+constexpr int MOST_ROWS = 6;
+// A block of the right operand stays in the first-level cache, and one of the left in the second.
+constexpr int64_t BLOCK_DEPTH = 128, BLOCK_ROWS = 240;
+
+constexpr int64_t parts(int64_t count, int64_t most) { return (count + most - 1) / most; }
+
+int64_t panel_width(int64_t columns) {
+    const int64_t vectors = parts(columns, LANES);
+    return WIDEST > 4 && vectors % 4 == 0 ? 4 : parts(vectors, parts(vectors, WIDEST));
+}
+
+struct Tile {
+    Left a;
+    const float* b;
+    int64_t b_stride, depth;
+    const float* start;
+    int64_t start_stride;
+    float* out;
+    int64_t out_stride;
+};
+
+template <int ROWS, int WIDTH>
+void multiply(const Tile& tile) {
+    vec sums[ROWS][WIDTH];
+    UNROLLED for (int i = 0; i < ROWS; ++i)
+        UNROLLED for (int j = 0; j < WIDTH; ++j)
+            sums[i][j] = at(tile.start + i * tile.start_stride + j * LANES);
+    const float *a = tile.a.data, *b = tile.b;
+    const int64_t a_row = tile.a.row, a_depth = tile.a.depth, b_stride = tile.b_stride;
+    for (int64_t k = tile.depth; k > 0; --k, a += a_depth, b += b_stride) {
+        vec right[WIDTH];
+        UNROLLED for (int j = 0; j < WIDTH; ++j) right[j] = at(b + j * LANES);
+        UNROLLED for (int i = 0; i < ROWS; ++i) {
+            const vec left = splat(a[i * a_row]);
+            UNROLLED for (int j = 0; j < WIDTH; ++j) sums[i][j] += left * right[j];
+        }
+    }
+    float* const out = tile.out;
+    const int64_t out_stride = tile.out_stride;
+    UNROLLED for (int i = 0; i < ROWS; ++i)
+        UNROLLED for (int j = 0; j < WIDTH; ++j) at(out + i * out_stride + j * LANES) = sums[i][j];
+}
+
+using Multiply = void (*)(const Tile&);
+template <int... I>
+constexpr std::array<Multiply, sizeof...(I)> tile_table(std::integer_sequence<int, I...>) {
+    return {multiply<std::min(I % MOST_ROWS + 1, TALLEST[I / MOST_ROWS + 1]), I / MOST_ROWS + 1>...};
+}
+constexpr auto TILES = tile_table(std::make_integer_sequence<int, MOST_ROWS * WIDEST>{});
+
+alignas(64) constexpr float ZEROS[WIDEST * LANES] = {};
+
+// A tile whose last vector hangs over the output's edge goes through a buffer.
+void multiply_at_edge(Multiply kernel, Tile tile, int64_t rows, int64_t columns) {
+    constexpr int64_t STRIDE = padded(WIDEST * LANES);
+    alignas(64) float buffer[MOST_ROWS * STRIDE];
+    const Rows out{tile.out, tile.out_stride};
+    for (int64_t i = 0; i < rows; ++i) copy_padded(buffer + i * STRIDE, tile.start + i * tile.start_stride, columns);
+    tile.start = tile.out = buffer;
+    tile.start_stride = tile.out_stride = STRIDE;
+    kernel(tile);
+    for (int64_t i = 0; i < rows; ++i) copy(out[i], buffer + i * STRIDE, columns);
+}
+
+// One panel, in tiles of nearly equal height: a short last tile would leave the multipliers idle.
+void multiply_panel(Tile tile, int64_t rows, int64_t columns) {
+    const int64_t width = parts(columns, LANES), tiles = parts(rows, TALLEST[width]);
+    const int64_t shortest = rows / tiles, taller = rows % tiles;
+    for (int64_t i = 0; i < tiles; ++i) {
+        const int64_t height = shortest + (i < taller);
+        const Multiply kernel = TILES[(width - 1) * MOST_ROWS + height - 1];
+        if (columns % LANES) multiply_at_edge(kernel, tile, height, columns);
+        else kernel(tile);
+        tile.a.data += height * tile.a.row;
+        tile.start += height * tile.start_stride;
+        tile.out += height * tile.out_stride;
+    }
+}
+
+}  // namespace
+
+Right::Right(Scratch& scratch, int64_t depth, int64_t columns)
+    : depth(depth), columns(columns), width(panel_width(columns)), stride(width * LANES), panel(depth * stride) {
+    data = scratch.take(parts(columns, stride) * panel);
+}
+
+Right::Right(const float* data, int64_t stride, int64_t depth, int64_t columns)
+    : data(const_cast<float*>(data)), depth(depth), columns(columns), width(panel_width(columns)),
+      stride(stride), panel(width * LANES) {}
+
+void matmul(int64_t rows, Left a, const Right& b, float* out, int64_t out_stride, Start start) {
+    const int64_t block_depth = parts(b.depth, parts(b.depth, BLOCK_DEPTH)), span = b.width * LANES;
+    for (int64_t m = 0; m < rows; m += BLOCK_ROWS)
+        for (int64_t k = 0; k < b.depth; k += block_depth) {
+            const float* panel = b.data + k * b.stride;
+            for (int64_t n = 0; n < b.columns; n += span, panel += b.panel) {
+                Tile tile{{a.data + m * a.row + k * a.depth, a.row, a.depth}, panel, b.stride,
+                          std::min(block_depth, b.depth - k), start.bias ? start.bias + n : ZEROS, 0,
+                          out + m * out_stride + n, out_stride};
+                if (k > 0 || start.accumulate) tile.start = tile.out, tile.start_stride = out_stride;
+                multiply_panel(tile, std::min(BLOCK_ROWS, rows - m), std::min(span, b.columns - n));
+            }
+        }
+}
+
+PackedWeight::PackedWeight(Scratch& scratch, const float* weight, WeightShape shape, Use use)
+    : weight(weight), shape(shape), use(use) {
+    if (!weight) return;
+    const int64_t stacked = shape.padded_rows();
+    Right::operator=(use == FORWARD ? Right(scratch, shape.columns, stacked) : Right(scratch, stacked, padded(shape.columns)));
+}
+
+void PackedWeight::pack() const {
+    if (weight) use == FORWARD ? pack_transposed() : pack_rows();
+}
+
+void PackedWeight::pack_transposed() const {
+    const int64_t H = shape.rows, K = shape.columns;
+    const Range mine = share(shape.padded_rows(), LINE);
+    for (int64_t n = mine.begin; n < mine.end; n += LANES) {
+        const int64_t gate = n / padded(H), h = n % padded(H);
+        float* const to = address(0, shape.offset(gate) + h);
+        for (int64_t k = 0; k < K; k += LANES) {
+            vec block[LANES];
+            UNROLLED for (int i = 0; i < LANES; ++i)
+                block[i] = h + i < H ? load(weight + (gate * H + h + i) * K + k, K - k) : vec{};
+            transpose(block);
+            UNROLLED for (int i = 0; i < LANES; ++i)
+                if (k + i < K) at(to + (k + i) * stride) = block[i];
+        }
+    }
+}
+
+void PackedWeight::pack_rows() const {
+    const int64_t H = shape.rows, K = shape.columns, span = width * LANES;
+    const Range mine = share(shape.padded_rows(), LINE);
+    for (int64_t line = mine.begin; line < mine.end; line += LINE) {
+        const int64_t gate = line / padded(H), first = line % padded(H), slot = shape.offset(gate);
+        for (int64_t h = first; h < first + LINE; ++h) {
+            float* to = data + (slot + h) * stride;
+            for (int64_t k = 0; k < columns; k += span, to += panel)
+                for (int64_t j = k; j < std::min(columns, k + span); j += LANES)
+                    at(to + j - k) = h < H && j < K ? load(weight + (gate * H + h) * K + j, K - j) : vec{};
+        }
+    }
+}
+
+void weight_gradient(float* out, WeightShape shape, int64_t count, Rows dy, Rows x) {
+    if (!out) return;
+    const int64_t H = shape.rows, K = shape.columns;
+    if (count == 0) return clear_share(out, shape.gates * H * K);
+    const Range mine = share(shape.gates * H, 8);
+    const Right right(x.data, x.stride, count, K);
+    for (int64_t row = mine.begin; row < mine.end;) {
+        // Unpadded gates in their own order are one run of columns; otherwise each gate is a run.
+        const bool joined = H == padded(H) && shape.rotation == 0;
+        const int64_t gate = row / H, end = joined ? mine.end : std::min(mine.end, (gate + 1) * H);
+        matmul(end - row, {dy.data + shape.offset(gate) + row % H, 1, dy.stride}, right, out + row * K, K);
+        row = end;
+    }
+}

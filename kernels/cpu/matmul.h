@@ -1,0 +1,76 @@
+// Register-blocked matrix products, and the weight layouts that feed them.
+//
+// An element of a product is one chain of multiply-adds in the order of k, whatever the tile. So a row's
+// result does not depend on the other rows of its batch, bit for bit.
+#pragma once
+
+#include "runtime.h"
+
+// The left operand, read one float at a time: element (m, k) is data[m * row + k * depth].
+struct Left {
+    const float* data;
+    int64_t row, depth = 1;
+};
+
+// The right operand, read as vectors, in panels that are `width` vectors wide.
+struct Right {
+    float* data = nullptr;
+    int64_t depth = 0, columns = 0, width = 1, stride = 0, panel = 0;
+
+    Right() = default;
+    // Room for a packed matrix, whose panels are each contiguous.
+    Right(Scratch& scratch, int64_t depth, int64_t columns);
+    // A row-major matrix in place. Its rows must be readable up to a whole vector.
+    Right(const float* data, int64_t stride, int64_t depth, int64_t columns);
+
+    float* address(int64_t k, int64_t column) const {
+        const int64_t v = column / LANES;
+        return data + v / width * panel + k * stride + v % width * LANES;
+    }
+};
+
+// What a product is added to: nothing, one row (a bias, readable up to a whole vector), or the output itself.
+struct Start {
+    const float* bias = nullptr;
+    bool accumulate = false;
+};
+constexpr Start ACCUMULATE{nullptr, true};
+
+// out (rows, b.columns) = start + a · b, on the calling thread.
+void matmul(int64_t rows, Left a, const Right& b, float* out, int64_t out_stride, Start start = {});
+
+// A weight as PyTorch holds it: `gates` blocks of (rows, columns), stacked. The kernels pad each block to whole
+// lines, and keep gate g in slot (g + rotation) % gates.
+struct WeightShape {
+    int64_t gates, rows, columns, rotation = 0;
+    int64_t padded_rows() const { return gates * padded(rows); }
+    int64_t offset(int64_t gate) const { return (gate + rotation) % gates * padded(rows); }
+};
+
+// A weight, packed for x · Wᵀ (forward) or for dy · W (backward). The team fills it together.
+class PackedWeight : public Right {
+  public:
+    enum Use { FORWARD, BACKWARD };
+    PackedWeight() = default;
+    PackedWeight(Scratch& scratch, const float* weight, WeightShape shape, Use use);
+    explicit operator bool() const { return weight; }
+    void pack() const;
+
+  private:
+    void pack_transposed() const;
+    void pack_rows() const;
+    const float* weight = nullptr;
+    WeightShape shape{};
+    Use use{};
+};
+
+struct Rows {
+    float* data = nullptr;
+    int64_t stride = 0;
+    float* operator[](int64_t row) const { return data + row * stride; }
+    Rows from(int64_t row, int64_t column = 0) const { return {data + row * stride + column, stride}; }
+    operator Left() const { return {data, stride}; }
+};
+
+// out = dyᵀ · x over `count` rows, in PyTorch's layout. The team shares the work. Does nothing without `out`.
+void weight_gradient(float* out, WeightShape shape, int64_t count, Rows dy, Rows x);

@@ -1,0 +1,33 @@
+// LSTM, GRU and Elman layers: the skeleton with a cell and no side input.
+#include "cells/elman.h"
+#include "cells/gru.h"
+#include "cells/lstm.h"
+#include "skeleton.h"
+
+namespace {
+
+struct Call {
+    LayerSizes sizes;
+    int64_t cell, reverse, backward;
+    LayerInputs in;
+    float* workspace;
+    LayerOutputs out;
+    LayerInputs din;
+};
+
+template <class Cell>
+void run_cell(const Call& call, Scratch& scratch) {
+    Layer<Cell> layer(scratch, call.sizes, call.in, call.reverse, call.workspace, call.backward);
+    NoSide side;
+    run_pass(layer, side, call.backward, call.out, call.din);
+}
+
+// In the order of CELLS in recurrence.py.
+constexpr void (*CELLS[])(const Call&, Scratch&) = {
+    run_cell<LstmCell<false>>, run_cell<GruCell>, run_cell<ElmanCell<false>>, run_cell<ElmanCell<true>>};
+
+void run(const Call& call, Scratch& scratch) { CELLS[call.cell](call, scratch); }
+
+}  // namespace
+
+EXPORT(recurrence, run)

@@ -1,0 +1,154 @@
+// What every entry point needs: scratch memory, a team of threads, and the calling convention.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <vector>
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+
+#include "simd.h"
+
+// Internal rows are whole cache lines on every instruction set, so Python can size a workspace.
+constexpr int64_t LINE = 16;
+constexpr int64_t padded(int64_t n) { return (n + LINE - 1) / LINE * LINE; }
+// A row stride of an odd number of lines, so that a column does not fall into a few cache sets.
+constexpr int64_t staggered(int64_t n) { return padded(n) | LINE; }
+
+// Copies n floats, or zeros if there is no source, and zeros up to the next whole line.
+INLINE void copy_padded(float* to, const float* from, int64_t n) {
+    for (int64_t j = 0; j < padded(n); j += LANES) at(to + j) = from && j < n ? load(from + j, n - j) : vec{};
+}
+
+template <class T>
+INLINE T* row_of(T* matrix, int64_t row, int64_t width) { return matrix ? matrix + row * width : nullptr; }
+
+// Uninitialised memory that lasts until the entry point returns. The calling thread takes it, outside
+// parallel regions. It is kept for the next call, because touching fresh pages costs more than a small kernel.
+class Scratch {
+  public:
+    template <class T = float>
+    T* take(int64_t count) {
+        const size_t bytes = (count * sizeof(T) / 64 + 1) * 64;
+        used += bytes;
+        if (used <= capacity) return reinterpret_cast<T*>(kept + used - bytes);
+        extra.push_back(std::aligned_alloc(64, bytes));
+        if (!extra.back()) throw std::bad_alloc();
+        return static_cast<T*>(extra.back());
+    }
+
+    template <class T = float>
+    T* zeros(int64_t count) { return static_cast<T*>(std::memset(take<T>(count), 0, count * sizeof(T))); }
+
+    void release() {
+        for (void* block : extra) std::free(block);
+        extra.clear();
+        if (used > capacity && used <= MOST_KEPT) {
+            std::free(kept);
+            kept = static_cast<char*>(std::aligned_alloc(64, used));
+            capacity = kept ? used : 0;
+        }
+        used = 0;
+    }
+
+    ~Scratch() { std::free(kept); }
+
+  private:
+#if defined(__SANITIZE_ADDRESS__)
+    static constexpr size_t MOST_KEPT = 0;  // separate allocations, so that the sanitizer sees each one's end
+#else
+    static constexpr size_t MOST_KEPT = size_t(128) << 20;
+#endif
+    char* kept = nullptr;
+    size_t capacity = 0, used = 0;
+    std::vector<void*> extra;
+};
+
+// The memory that forward leaves for backward: one line of notes, then arrays, in the order taken.
+class Workspace {
+  public:
+    explicit Workspace(float* memory) : start(memory) {}
+    explicit operator bool() const { return start; }
+    float& note() const { return *start; }
+    float* take(int64_t count) { return start + std::exchange(used, used + count); }
+
+  private:
+    float* start;
+    int64_t used = LINE;
+};
+
+#if defined(_OPENMP)
+INLINE int thread_index() { return omp_get_thread_num(); }
+INLINE int team_size() { return omp_get_num_threads(); }
+#else
+INLINE int thread_index() { return 0; }
+INLINE int team_size() { return 1; }
+#endif
+
+INLINE void barrier() {
+#pragma omp barrier
+}
+
+// Waking a thread pays only if it gets a few microseconds of multiply-adds.
+INLINE int threads_for(int64_t allowed, double multiply_adds) {
+    return multiply_adds < 4e5 ? 1 : int(allowed);
+}
+
+struct Range {
+    int64_t begin, end;
+    int64_t size() const { return end - begin; }
+};
+
+// This thread's part of [0, count), cut at multiples of `grain`.
+INLINE Range share(int64_t count, int64_t grain = 1) {
+    const int64_t grains = (count + grain - 1) / grain, me = thread_index(), team = team_size();
+    return {std::min(count, grains * me / team * grain), std::min(count, grains * (me + 1) / team * grain)};
+}
+
+INLINE void clear_share(float* to, int64_t count) {
+    const Range mine = share(count, LINE);
+    if (to) clear(to + mine.begin, mine.size());
+}
+
+// Runs `work` on each thread of a team. On Linux the pool is PyTorch's own, so the two never compete.
+// Subnormals count as zero meanwhile: closed gates make many, and x86 handles them slowly.
+template <class Work>
+void in_parallel(int threads, Work work) {
+#pragma omp parallel num_threads(threads)
+    {
+#if defined(__SSE__)
+        const unsigned control = _mm_getcsr();
+        _mm_setcsr(control | 0x8040);
+#endif
+        work();
+#if defined(__SSE__)
+        _mm_setcsr(control);
+#endif
+    }
+}
+
+inline thread_local Scratch thread_scratch;
+
+template <class Call>
+int enter(void (*function)(const Call&, Scratch&), const void* words, int64_t count) {
+    if (count * sizeof(int64_t) != sizeof(Call)) return 2;
+    int status = 0;
+    try {
+        function(*static_cast<const Call*>(words), thread_scratch);
+    } catch (const std::bad_alloc&) {
+        status = 1;
+    }
+    thread_scratch.release();
+    return status;
+}
+
+#define EXPORT(name, function)                                                                           \
+    extern "C" __attribute__((visibility("default"))) int rnnlg_##name(const void* words, int64_t count) { \
+        return enter(function, words, count);                                                            \
+    }
+
+INLINE int64_t length_of(const int64_t* lengths, int64_t row, int64_t limit) {
+    return lengths ? std::clamp<int64_t>(lengths[row], 0, limit) : limit;
+}

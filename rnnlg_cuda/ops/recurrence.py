@@ -9,7 +9,7 @@ from rnnlg_cuda.ops.fused import FusedOp
 from rnnlg_cuda.ops.lengths import check_lengths
 from rnnlg_cuda.ops.unroll import Tensors, cell_state, cell_step, unroll
 
-__all__ = ["Inputs", "Options", "recurrence"]
+__all__ = ["Inputs", "Options", "Outputs", "eager", "recurrence"]
 
 
 def eager(p: Inputs, options: Options, weight_hr: Tensor | None = None) -> Outputs:

@@ -1,0 +1,58 @@
+"""torch.compile(fullgraph=True) traces every module once, whatever T and B are."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from rnnlg_cuda import nn, ops
+from tests.support.parity import assert_close
+
+
+class Everything(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, 2, bidirectional=True)
+        self.gru, self.rnn, self.cell = nn.GRU(6, 5, batch_first=True), nn.RNN(5, 5), nn.GRUCell(5, 5)
+        self.sclstm, self.attention = nn.SCLSTM(5, 5, 7), nn.AdditiveAttention(5, 5, 6)
+        self.decoder, self.output = nn.AttentionDecoder(5, 5, 5, 6), torch.nn.Linear(5, 9)
+
+    def forward(self, x, d0, lengths, targets):
+        sources, h = self.gru(self.lstm(x, lengths=lengths)[0].transpose(0, 1))
+        y, _, acts = self.sclstm(self.rnn(sources.transpose(0, 1))[0], d0, lengths, return_acts=True)
+        y = (
+            self.decoder(y, sources, lengths, lengths)[0]
+            + self.attention(self.cell(h[0]), sources, lengths)[0]
+        )
+        losses = ops.output_loss(y, self.output.weight, self.output.bias, targets)
+        best = ops.beam_topk(y.transpose(0, 1), losses.T, 2)[0]
+        return losses.sum() + ops.gate_cost(acts, d0, lengths).sum() + best.sum()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_one_graph_serves_every_length_and_batch(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+    model, counter = Everything().to(device), CompileCounterWithBackend("inductor")
+    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    for T, B in [(11, 13), (3, 2), (8, 17)]:
+        inputs = (
+            torch.randn(T, B, 4),
+            torch.rand(B, 7),
+            torch.randint(T + 1, (B,)),
+            torch.randint(-1, 9, (T, B)),
+        )
+        results = []
+        for function in (compiled, model):
+            loss = function(*[t.to(device) for t in inputs])
+            results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
+        for found, expected in zip(*results, strict=True):
+            assert_close(found, expected)
+    assert counter.frame_count == 1
+    assert "rnnlg_cuda.sclstm" in str(counter.graphs[0].code)
+
+
+def test_a_compiled_graph_still_checks_host_lengths():
+    compiled = torch.compile(nn.GRU(2, 3), backend="eager", fullgraph=True)
+    with pytest.raises(ValueError, match="between 0 and 4"):
+        compiled(torch.zeros(4, 2, 2), lengths=torch.tensor([9, 1]))

@@ -1,0 +1,1 @@
+"""CUDA C++ kernels and their launchers. CuPy compiles and launches them, and is imported at first use."""

@@ -1,0 +1,76 @@
+// Number types, activations and warp sums. No CUDA header is included, so NVRTC alone is enough.
+// The launcher defines OPERAND, the type of the inputs that may be in half precision.
+
+#define DEVICE __device__ __forceinline__
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+struct Half { unsigned short bits; };
+struct Bfloat { unsigned short bits; };
+using Operand = OPERAND;
+using Weight = Operand;  // an array that the launcher aligns to 16 bytes
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+// Two conversions and the address of dynamic shared memory are all that a host build must supply.
+#ifdef __CUDACC_RTC__
+DEVICE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+extern __shared__ float4 dynamic_shared[];
+#endif
+
+DEVICE float widen(float x) { return x; }
+DEVICE float widen(Half x) { return half_to_float(x.bits); }
+DEVICE float widen(Bfloat x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+DEVICE void put(float* to, float x) { *to = x; }
+DEVICE void put(Half* to, float x) { to->bits = float_to_half(x); }
+DEVICE void put(Bfloat* to, float x) {
+  const unsigned bits = __float_as_uint(x);
+  to->bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to nearest, ties to even
+}
+
+DEVICE float optional(const float* array, i64 at, float absent = 0.f) { return array ? array[at] : absent; }
+
+DEVICE int length_of(const i64* lengths, i64 row, i64 limit) {
+  const i64 length = lengths ? lengths[row] : limit;
+  return int(length < 0 ? 0 : length > limit ? limit : length);
+}
+
+DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
+
+// An exponential that overflows gives 1/inf = 0, so these saturate without NaN.
+DEVICE float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
+DEVICE float coarse_tanh(float x) { return 2.f * sigmoid(2.f * x) - 1.f; }
+
+// Near zero the subtraction above cancels, and the series keeps the relative error small.
+DEVICE float fine_tanh(float x) {
+  const float s = x * x, far = coarse_tanh(x);
+  const float near = x + x * s * (-1.f / 3 + s * (2.f / 15 - s * (17.f / 315)));
+  return s < 0.0625f ? near : far;
+}
+
+// The sum over each aligned group of LANES lanes, in all of them. The whole warp must call it.
+template <int LANES>
+DEVICE float group_sum(float x) {
+#pragma unroll
+  for (int apart = LANES / 2; apart; apart /= 2) x += __shfl_xor_sync(ALL_LANES, x, apart);
+  return x;
+}
+
+DEVICE float warp_max(float x) {
+#pragma unroll
+  for (int apart = 16; apart; apart /= 2) x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, apart));
+  return x;
+}

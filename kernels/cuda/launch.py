@@ -1,0 +1,62 @@
+"""Launches a kernel through CuPy, on PyTorch's current stream and the tensors' device."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rnnlg_cuda.kernels.cuda.program import OPTIONS, Arguments, Program
+
+
+class Kernel(NamedTuple):
+    program: Program
+    name: str
+    threads: int
+    shared: int = 0  # bytes of dynamic shared memory
+
+    def __call__(self, blocks: int, arguments: Arguments) -> None:
+        submit(self, blocks, *self.program.parameter(self.name).pack(arguments))
+
+
+def submit(kernel: Kernel, blocks: int, struct: NDArray[Any], tensors: list[Tensor]) -> None:
+    """The one function that needs a GPU. CuPy takes its device from the context that PyTorch makes current."""
+    device = tensors[0].get_device()
+    with torch.cuda.device(device), _stream(device, torch.cuda.current_stream(device).cuda_stream):
+        _compiled(kernel.program, kernel.name, device)(
+            (blocks,), (kernel.threads,), (struct,), shared_mem=kernel.shared
+        )
+
+
+@cache
+def shared_limit(device: torch.device) -> int:
+    """The most shared memory that a block may ask for, static and dynamic together."""
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
+@cache
+def _compiled(program: Program, name: str, device: int) -> Any:
+    import cupy
+
+    compiled = cupy.RawKernel(program.source, name, options=OPTIONS)
+    # A ceiling, not a reservation. Without it a block gets 48 KB.
+    limit = shared_limit(torch.device("cuda", device))
+    compiled.max_dynamic_shared_size_bytes = limit - compiled.shared_size_bytes
+    return compiled
+
+
+class _Handle(NamedTuple):
+    """A stream that PyTorch owns, in the CUDA stream protocol."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
+@cache
+def _stream(device: int, address: int) -> Any:
+    import cupy
+
+    return cupy.cuda.Stream.from_external(_Handle(address))

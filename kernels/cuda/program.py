@@ -1,0 +1,108 @@
+"""A `.cu` file with its compile-time constants, and the arguments that its kernels take.
+
+Every kernel takes one struct of 8-byte fields. CuPy checks nothing, so the fields are read from the
+source, filled by name, and checked against each tensor's dtype.
+"""
+
+import re
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+FOLDER = Path(__file__).parent
+OPTIONS = ("--std=c++17",)
+OPERAND_TYPES = {torch.float32: "float", torch.float16: "Half", torch.bfloat16: "Bfloat"}
+FIXED_TYPES = {"float": torch.float32, "i64": torch.int64, "int": torch.int32, "bool": torch.bool}
+
+Arguments = dict[str, Tensor | int | None]
+
+
+class Field(NamedTuple):
+    name: str
+    declared: str  # as in the source: "const float*"
+    dtype: torch.dtype | None  # what it points to, or None for an integer
+
+
+class Parameter:
+    """The struct that one kernel takes."""
+
+    def __init__(self, struct: str, fields: list[Field]) -> None:
+        self.struct, self.fields = struct, fields
+        self.layout = np.dtype([(field.name, np.int64) for field in fields])
+
+    def pack(self, arguments: Arguments) -> tuple[NDArray[Any], list[Tensor]]:
+        """The struct, as the one-element array that CuPy passes by value, and the tensors behind it."""
+        if len(arguments) != len(self.fields):
+            raise TypeError(
+                f"{self.struct} and its arguments differ in {set(arguments) ^ set(self.layout.names or ())}"
+            )
+        words, tensors = [], []
+        for name, declared, dtype in self.fields:
+            value = arguments[name]
+            if isinstance(value, Tensor):
+                if value.dtype != dtype or not value.is_contiguous():
+                    raise TypeError(
+                        f"{name} must be a contiguous {declared}, got {value.dtype} {value.stride()}"
+                    )
+                if declared == "const Weight*" and value.data_ptr() % 16:  # a view into a flat buffer
+                    value = value.clone()
+                tensors.append(value)
+                words.append(value.data_ptr())
+            elif (value is None) == (dtype is None):
+                raise TypeError(f"{name} must be {declared}, got {value!r}")
+            else:
+                words.append(value or 0)
+        return np.array([tuple(words)], self.layout), tensors
+
+
+class Program:
+    """Get one from `program`, so that equal constants share their compiled code."""
+
+    def __init__(self, file: str, operand: torch.dtype, constants: dict[str, int | str]) -> None:
+        self.file, self.operand, self.constants = file, operand, constants
+        self._parameters: dict[str, Parameter] = {}
+
+    @cached_property
+    def source(self) -> str:
+        """One text with no includes left, because CuPy's cache does not look inside included files."""
+        constants = {"OPERAND": OPERAND_TYPES[self.operand]} | self.constants
+        return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + self._read(
+            self.file
+        )
+
+    def _read(self, file: str) -> str:
+        def included(match: re.Match[str]) -> str:
+            return self._read(str(self.constants.get(match[1], match[1])).strip('"'))
+
+        return re.sub(r"^#include (\S+)$", included, (FOLDER / file).read_text("utf-8"), flags=re.MULTILINE)
+
+    @cached_property
+    def kernels(self) -> dict[str, str]:
+        """Each kernel's name, and that of the struct that it takes."""
+        return dict(re.findall(r"__global__ [^{]*? (\w+)\(const (\w+) a\)", self.source))
+
+    def parameter(self, kernel: str) -> Parameter:
+        if kernel not in self._parameters:
+            self._parameters[kernel] = Parameter(self.kernels[kernel], self._fields(self.kernels[kernel]))
+        return self._parameters[kernel]
+
+    def _fields(self, struct: str) -> list[Field]:
+        ((base, body),) = re.findall(
+            rf"^struct {struct}(?: : (\w+))? {{\n(.*?)^}};", self.source, re.M | re.S
+        )
+        dtypes = FIXED_TYPES | {"Operand": self.operand, "Weight": self.operand}
+        own = [
+            Field(name, declared, dtypes[target] if target else None)
+            for declared, target, name in re.findall(r"^  (i64|(?:const )?(\w+)\*) (\w+);", body, re.M)
+        ]
+        return (self._fields(base) if base else []) + own
+
+
+@cache
+def program(file: str, operand: torch.dtype, **constants: int | str) -> Program:
+    return Program(file, operand, constants)

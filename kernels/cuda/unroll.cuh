@@ -1,0 +1,198 @@
+// The time loop of every recurrent layer, forward and backward, over a whole sequence in one launch.
+//
+// A block owns one sequence and stops at its length. A pair of threads owns one hidden unit and keeps its
+// state in registers; W_hh stays on the multiprocessor (resident.cuh). A step is one product, the cell's
+// pointwise work and one barrier. What the next step needs from global memory is loaded before that barrier,
+// so its latency hides behind the product. A "row" is t·B + b, an index into any (T,B,·) array.
+//
+// `Cell` is the pointwise part (cells/). A `Side` is what else feeds the cell: nothing (recurrence.cu), a
+// dialogue act (sclstm.cu) or attention (attention_decoder.cu). Every thread calls its hooks, so they may
+// hold barriers.
+//
+// Limits: H is a compile-time constant of at most 128. T and B are run-time values.
+
+#include "resident.cuh"
+#include CELL
+
+constexpr int G = Cell::GATES;
+
+struct Forward {
+  const Operand* from_x;  // (T,B,G·H), W_ih x with no bias
+  const Weight* weight_hh;
+  const float* bias_ih;
+  const float* bias_hh;
+  const float* h0;
+  const float* c0;
+  const float* mask;
+  const i64* lengths;
+  Operand* y;
+  float* h;
+  float* c;
+  Operand* seen;  // (T,B,H), what W_hh read at each step; this and `kept` are null in inference
+  float* kept;    // (T,B,KEPT,H), the cell's notes for its backward
+  i64 T;
+  i64 B;
+  i64 reverse;
+};
+
+struct Backward {
+  const Operand* x;
+  const Weight* weight_hh;
+  const float* mask;
+  const i64* lengths;
+  const float* kept;
+  const Operand* dy;
+  const float* dh;
+  const float* dc;
+  Operand* real_x;   // x with zeros for its padding, or null
+  Operand* dfrom_x;  // (T,B,G·H), zero past a row's length
+  Operand* dfrom_h;  // likewise; written only by a SPLIT cell
+  float* dh0;
+  float* dc0;
+  i64 T;
+  i64 B;
+  i64 I;
+  i64 reverse;
+};
+
+using Recurrent = Rows<G, H, H, HELD_WEIGHTS>;
+using Transposed = Columns<G, H, H, HELD_WEIGHTS>;
+
+// Two buffers each: a step writes one while slower warps still read the other.
+__shared__ __align__(16) float shared_seen[2][WIDTH];
+__shared__ __align__(16) float shared_dfrom_h[2][STACKED<G>];
+
+// Zeroes this block's sequence in steps `from` to `to - 1` of a (·,B,width) array, which may be null.
+template <class Number>
+DEVICE void clear_steps(Number* array, i64 from, i64 to, i64 B, i64 width) {
+  if (!array) return;
+  for (i64 t = from; t < to; ++t)
+    for (i64 n = threadIdx.x; n < width; n += THREADS) put(array + (t * B + blockIdx.x) * width + n, 0.f);
+}
+
+DEVICE void clear_shared(float* array, int size) {
+  for (int n = threadIdx.x; n < size; n += THREADS) array[n] = 0.f;
+}
+
+// Threads past a size read the last unit's data, which spares a test at every load, and write nothing.
+DEVICE int unit_within(int size) { return min(unit(), size - 1); }
+DEVICE bool writes_within(int size) { return unit() < size && twin() == 0; }
+
+template <class Side, class Arguments>
+DEVICE void run_forward(const Arguments& a, Side& side) {
+  const int j = unit_within(H), length = length_of(a.lengths, blockIdx.x, a.T);
+  const bool writes = writes_within(H);
+  const i64 own = i64(blockIdx.x) * H + j;
+  clear_steps(a.y, length, a.T, a.B, H);
+  clear_steps(a.seen, length, a.T, a.B, H);
+
+  const Recurrent recurrent(a.weight_hh, 0);
+  float bias_x[G], bias_h[G];
+#pragma unroll
+  for (int g = 0; g < G; ++g) {
+    bias_x[g] = optional(a.bias_ih, g * H + j), bias_h[g] = optional(a.bias_hh, g * H + j);
+    if (!Cell::SPLIT) bias_x[g] += bias_h[g];
+  }
+  float h = optional(a.h0, own), c = optional(a.c0, own);
+  const float mask = optional(a.mask, own, 1.f);
+  if (twin() == 0) shared_seen[0][unit()] = writes ? h * mask : 0.f, shared_seen[1][unit()] = 0.f;
+
+  i64 row = (a.reverse && length ? length - 1 : 0) * a.B + blockIdx.x;
+  Operand ahead[G];
+  const auto fetch = [&](i64 at) {
+#pragma unroll
+    for (int g = 0; g < G; ++g) ahead[g] = a.from_x[at * (G * H) + g * H + j];
+  };
+  fetch(row);
+  side.start(row);
+  __syncthreads();
+
+  for (int step = 0; step < length; ++step) {
+    const i64 next = step + 1 == length ? row : a.reverse ? row - a.B : row + a.B;
+    const float* seen = shared_seen[step % 2];
+    float from_x[G], from_h[G], kept[Cell::KEPT];
+    side.read(row, next, seen);
+    recurrent.multiply(seen, from_h);
+#pragma unroll
+    for (int g = 0; g < G; ++g) {
+      from_x[g] = widen(ahead[g]) + bias_x[g];
+      if (Cell::SPLIT) from_h[g] += bias_h[g];
+    }
+    fetch(next);
+    const float added = side.feed(row, from_x), old = h * mask;
+    Cell::forward(from_x, from_h, added, h, c, kept);
+    if (writes) {
+      shared_seen[1 - step % 2][j] = h * mask;
+      put(a.y + row * H + j, h);
+      if (a.kept) {
+        put(a.seen + row * H + j, old);
+#pragma unroll
+        for (int n = 0; n < Cell::KEPT; ++n) a.kept[row * (Cell::KEPT * H) + n * H + j] = kept[n];
+      }
+    }
+    row = next;
+    __syncthreads();
+  }
+  if (writes) a.h[own] = h;
+  if (writes && a.c) a.c[own] = c;
+}
+
+template <class Side, class Arguments>
+DEVICE void run_backward(const Arguments& a, Side& side) {
+  const int j = unit_within(H), length = length_of(a.lengths, blockIdx.x, a.T);
+  const bool writes = writes_within(H);
+  const i64 own = i64(blockIdx.x) * H + j;
+  clear_shared(shared_dfrom_h[0], STACKED<G>);
+  clear_shared(shared_dfrom_h[1], STACKED<G>);
+  clear_steps(a.dfrom_x, length, a.T, a.B, G * H);
+  if (Cell::SPLIT) clear_steps(a.dfrom_h, length, a.T, a.B, G * H);
+  if (a.real_x) {  // the weight gradients multiply padding by zero, which would not remove a NaN
+    clear_steps(a.real_x, length, a.T, a.B, a.I);
+    for (i64 t = threadIdx.x / 32; t < length; t += THREADS / 32) {
+      const i64 start = (t * a.B + blockIdx.x) * a.I;
+#pragma unroll 4
+      for (i64 n = threadIdx.x % 32; n < a.I; n += 32) a.real_x[start + n] = a.x[start + n];
+    }
+  }
+
+  const Transposed transposed(a.weight_hh, 0);
+  float dh = optional(a.dh, own), dc = optional(a.dc, own);
+  const float mask = optional(a.mask, own, 1.f);
+
+  i64 row = (a.reverse || !length ? 0 : length - 1) * a.B + blockIdx.x;
+  float kept[Cell::KEPT];
+  Operand dy = {};
+  const auto fetch = [&](i64 at) {
+#pragma unroll
+    for (int n = 0; n < Cell::KEPT; ++n) kept[n] = a.kept[at * (Cell::KEPT * H) + n * H + j];
+    if (a.dy) dy = a.dy[at * H + j];
+  };
+  fetch(row);
+  side.start(row);
+  __syncthreads();
+
+  for (int step = 0; step < length; ++step) {
+    const i64 next = step + 1 == length ? row : a.reverse ? row + a.B : row - a.B;
+    float* stacked = shared_dfrom_h[step % 2];
+    float dfrom_x[G], dfrom_h[G];
+    dh += widen(dy);
+    const float dadded = Cell::backward(kept, dh, dc, dfrom_x, dfrom_h);
+    if (writes) {
+#pragma unroll
+      for (int g = 0; g < G; ++g) {
+        stacked[g * WIDTH + j] = dfrom_h[g];
+        put(a.dfrom_x + row * (G * H) + g * H + j, dfrom_x[g]);
+        if (Cell::SPLIT) put(a.dfrom_h + row * (G * H) + g * H + j, dfrom_h[g]);
+      }
+    }
+    side.publish(row, dfrom_x, dadded);
+    fetch(next);
+    __syncthreads();
+    side.gather(row, next, stacked);
+    const float through_gates = transposed.multiply(stacked);
+    dh += (through_gates + side.to_state(row)) * mask;
+    row = next;
+  }
+  if (writes && a.dh0) a.dh0[own] = dh;
+  if (writes && a.dc0) a.dc0[own] = dc;
+}

@@ -1,0 +1,55 @@
+"""The arrays of the two things that can feed a cell beside its input: a dialogue act, and attention."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.kernels.gpu.workspace import Section
+from rnnlg_cuda.kernels.signatures import attention_decoder, sclstm
+
+
+class ActTape(NamedTuple):
+    history: Tensor  # (T+1,B,D), d_0 to d_T
+    gates: Tensor  # (T,B,D), r_t
+    fed: Tensor  # (T,B,H), tanh(W_dc d_t + act_bias)
+
+
+class Act(NamedTuple):
+    inputs: sclstm.Inputs
+    dense: bool
+    tape: ActTape | None
+
+
+class ActGradients(NamedTuple):
+    reading: Tensor  # (T,B,D), inside the sigmoid; this and the next are zero past a row's length
+    fed: Tensor  # (T,B,H), inside the tanh
+    d0: Tensor | None
+
+
+def act_sections(inputs: sclstm.Inputs) -> list[Section]:
+    (T, B, _), (H, D) = inputs.x.shape, inputs.weight_dc.shape
+    return [(shape, torch.float32) for shape in ((T + 1, B, D), (T, B, D), (T, B, H))]
+
+
+class AttentionTape(NamedTuple):
+    queries: Tensor  # (T,B,A)
+    weights: Tensor  # (T,B,S)
+    contexts: Tensor  # (T,B,E)
+
+
+class Attention(NamedTuple):
+    inputs: attention_decoder.Inputs
+    tape: AttentionTape | None
+
+
+class AttentionGradients(NamedTuple):
+    queries: Tensor  # (T,B,A), zero past a row's length
+    keys: Tensor
+    values: Tensor
+    context_bias: Tensor | None  # present whenever that input is
+
+
+def attention_sections(inputs: attention_decoder.Inputs) -> list[Section]:
+    (T, B, _), (_, S, E), A = inputs.x.shape, inputs.values.shape, inputs.keys.shape[2]
+    return [((T, B, A), torch.float32), ((T, B, S), torch.float32), ((T, B, E), inputs.x.dtype)]

@@ -1,0 +1,229 @@
+"""One step of any recurrent layer, forward and backward: a tiled product with the cell as its epilogue.
+
+A program owns ROWS sequences and COLUMNS hidden units, with all their gates, and updates their float32 state
+in place. Programs meet only through arrays that an earlier launch wrote. Past a sequence's length its state
+stands still. The backward step first finishes the later step's gradient of h, which needs all of that step's
+units, so one more launch at the end (t = -1) gives the gradient of h0.
+
+Any H will do. `sclstm` and `attention_decoder` add products of their own through `Feed` and `Return`;
+without one, its width F is 0.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rnnlg_cuda.kernels.gpu.layer import KEPT, Layer, LayerGradients, Tape
+from rnnlg_cuda.kernels.signatures.recurrence import GATES
+from rnnlg_cuda.kernels.triton import tiles
+from rnnlg_cuda.kernels.triton.cells import cell_backward, cell_forward
+from rnnlg_cuda.kernels.triton.functions import load, tanh
+from rnnlg_cuda.kernels.triton.tiles import COLUMNS, ROWS, masked, own_tile, product
+
+
+class Forward(NamedTuple):
+    from_x: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None
+    bias_hh: Tensor | None
+    mask: Tensor | None
+    lengths: Tensor | None
+    y: Tensor
+    h: Tensor
+    c: Tensor | None
+    seen: Tensor
+    kept: Tensor | None
+
+
+class Feed(NamedTuple):
+    """A (T,B,F) array that reaches the gates, or the cell state, through weights of its own."""
+
+    source: Tensor
+    to_gates: Tensor | None  # (G·H,F), which reads the source at t
+    to_cell: Tensor | None = None  # (H,F), which reads it at t + 1, inside a tanh
+    cell_bias: Tensor | None = None  # (B,H), inside that tanh
+    fed: Tensor | None = None  # (T,B,H), that tanh's results
+
+
+class Backward(NamedTuple):
+    weight_hh: Tensor
+    mask: Tensor | None
+    lengths: Tensor | None
+    kept: Tensor
+    dy: Tensor | None
+    dh: Tensor
+    dc: Tensor | None
+    dfrom_x: Tensor
+    dfrom_h: Tensor
+
+
+class Return(NamedTuple):
+    """The gradient (T,B,F) of something else that read h_{t-1}, through `weight` (F,H)."""
+
+    gradient: Tensor
+    weight: Tensor
+    fed: Tensor | None = None  # as in Feed
+    dfed: Tensor | None = None  # the gradient inside that tanh
+
+
+@triton.jit
+def split_gates(wide: tl.tensor) -> tl.tuple:
+    if wide.shape[1] == COLUMNS:
+        gates = (wide,)
+    else:
+        even, odd = tl.split(tl.permute(tl.reshape(wide, (ROWS, 2, 2, COLUMNS)), (0, 3, 1, 2)))
+        first, third = tl.split(even)
+        second, fourth = tl.split(odd)
+        gates = (first, second, third, fourth)
+    return gates
+
+
+@triton.jit(do_not_specialize=["t", "following", "B"])
+def step_forward(
+    p: Forward,
+    feed: Feed,
+    t: tl.tensor,
+    following: tl.tensor,
+    B: tl.tensor,
+    H: tl.constexpr,
+    F: tl.constexpr,
+    G: tl.constexpr,
+    CELL: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    b, j, live = own_tile(p.lengths, t, B)
+    row, inside = t.to(tl.int64) * B + b, (b < B) & (j < H)
+
+    # All gates go through one product, side by side. A GRU leaves the fourth place empty.
+    place = tl.arange(0, COLUMNS if G == 1 else 4 * COLUMNS)[None, :]
+    unit = tl.program_id(1).to(tl.int64) * COLUMNS + place % COLUMNS
+    n, present = place // COLUMNS * H + unit, (place < G * COLUMNS) & (unit < H)
+    from_x = load(p.from_x, row * (G * H) + n, live & present) + load(p.bias_ih, n, present)
+    from_h = product(p.seen + row * H, live, p.weight_hh + n * H, present, H, 1, PRECISION)
+    from_h += load(p.bias_hh, n, present)
+    added = tl.zeros((ROWS, COLUMNS), tl.float32)
+    if F > 0:  # Triton 3.6 cannot ask whether a tuple that holds a None is None
+        if feed.to_gates is not None:
+            from_x += product(feed.source + row * F, live, feed.to_gates + n * F, present, F, 1, PRECISION)
+        if feed.to_cell is not None:
+            added = product(feed.source + (row + B) * F, live, feed.to_cell + j * F, j < H, F, 1, PRECISION)
+            added = tanh(added + load(feed.cell_bias, b * H + j, inside))
+            tl.store(feed.fed + row * H + j, added, inside)
+
+    old_h, old_c = load(p.h, b * H + j, inside), load(p.c, b * H + j, inside)
+    h, c, kept = cell_forward(split_gates(from_x), split_gates(from_h), added, old_h, old_c, CELL)
+    tl.store(p.y + row * H + j, tl.where(live, h, 0.0), inside)
+    tl.store(p.h + b * H + j, h, inside & live)
+    if p.c is not None:
+        tl.store(p.c + b * H + j, c, inside & live)
+    seen = masked(tl.where(live, h, old_h), p.mask, b * H + j, inside)
+    tl.store(p.seen + (following.to(tl.int64) * B + b) * H + j, seen, inside & (following >= 0))
+    if p.kept is not None:
+        for note in tl.static_range(len(kept)):
+            tl.store(p.kept + (row * len(kept) + note) * H + j, kept[note], inside & live)
+
+
+@triton.jit(do_not_specialize=["t", "following", "B"])
+def step_backward(
+    p: Backward,
+    side: Return,
+    t: tl.tensor,
+    following: tl.tensor,
+    B: tl.tensor,
+    H: tl.constexpr,
+    F: tl.constexpr,
+    G: tl.constexpr,
+    NOTES: tl.constexpr,
+    CELL: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    b, j, live = own_tile(p.lengths, t, B)
+    _, _, was_live = own_tile(p.lengths, following, B)
+    row, later, inside = t.to(tl.int64) * B + b, following.to(tl.int64) * B + b, (b < B) & (j < H)
+
+    through = product(p.dfrom_h + later * (G * H), was_live, p.weight_hh + j, j < H, G * H, H, PRECISION)
+    if F > 0:
+        through += product(side.gradient + later * F, was_live, side.weight + j, j < H, F, H, PRECISION)
+    dh = load(p.dh, b * H + j, inside) + masked(through, p.mask, b * H + j, inside)
+    dh += load(p.dy, row * H + j, inside & live)
+
+    kept = ()
+    for note in tl.static_range(NOTES):
+        kept += (load(p.kept, (row * NOTES + note) * H + j, inside & live),)
+    dfrom_x, dfrom_h, dadded, direct, dc = cell_backward(kept, dh, load(p.dc, b * H + j, inside), CELL)
+    tl.store(p.dh + b * H + j, tl.where(live, direct, dh), inside)
+    if p.dc is not None:
+        tl.store(p.dc + b * H + j, dc, inside & live)
+    writes = inside & (t >= 0)
+    for gate in tl.static_range(G):
+        tl.store(p.dfrom_x + (row * G + gate) * H + j, tl.where(live, dfrom_x[gate], 0.0), writes)
+        if CELL == "gru":
+            tl.store(p.dfrom_h + (row * G + gate) * H + j, tl.where(live, dfrom_h[gate], 0.0), writes)
+    if F > 0 and side.fed is not None:
+        fed = load(side.fed, row * H + j, inside & live)
+        tl.store(side.dfed + row * H + j, tl.where(live, dadded * (1.0 - fed * fed), 0.0), writes)
+
+
+Step = Callable[[int, int], None]  # takes a step and the one that follows it in the forward, or -1
+
+
+def forward_order(layer: Layer) -> list[tuple[int, int]]:
+    T = len(layer.x)
+    steps = list(reversed(range(T)) if layer.reverse else range(T))
+    return list(zip(steps, [*steps[1:], -1], strict=True))
+
+
+def backward_order(layer: Layer) -> list[tuple[int, int]]:
+    order = forward_order(layer)
+    return [*reversed(order), (-1, order[0][0])]
+
+
+def start_from(state: Tensor, given: Tensor | None) -> Tensor:
+    return state.zero_() if given is None else state.copy_(given)
+
+
+def _constants(layer: Layer, side: Feed | Return | None) -> dict[str, Any]:
+    sizes = {
+        "H": layer.weight_hh.shape[1],
+        "F": 0 if side is None else side[0].shape[2],
+        "G": GATES[layer.cell],
+    }
+    return {**sizes, "CELL": layer.cell, **tiles.settings(layer.x.dtype)}
+
+
+def start_forward(
+    layer: Layer, from_x: Tensor, outputs: Any, tape: Tape | None, feed: Feed | None = None
+) -> tuple[Step, Tensor]:
+    """Sets the initial state. Returns the step, and the (T,B,H) array in which each step finds its h."""
+    seen, kept = (torch.empty_like(outputs.y), None) if tape is None else tape
+    h = start_from(outputs.h, layer.h0)
+    c = None if outputs.c is None else start_from(outputs.c, layer.c0)
+    seen[-1 if layer.reverse else 0] = h if layer.mask is None else h * layer.mask
+    given = layer.weight_hh, layer.bias_ih, layer.bias_hh, layer.mask, layer.lengths
+    p, (B, H) = Forward(from_x, *given, outputs.y, h, c, seen, kept), h.shape
+    launch, constants = step_forward[tiles.grid(B, H)], _constants(layer, feed)
+    return lambda t, following: launch(p, feed, t, following, B, **constants), seen
+
+
+def start_backward(
+    layer: Layer, tape: Tape, grads: Any, found: LayerGradients, side: Return | None = None
+) -> Step:
+    T, B, H = tape.seen.shape
+    if found.real_x is not None and layer.lengths is not None:
+        padding = torch.arange(T, device=layer.x.device)[:, None] >= layer.lengths
+        found.real_x.copy_(layer.x).masked_fill_(padding[:, :, None], 0)
+    dh = start_from(tape.kept.new_empty((B, H)) if found.h0 is None else found.h0, grads.h)
+    dc = None
+    if layer.cell == "lstm":
+        dc = start_from(torch.empty_like(dh) if found.c0 is None else found.c0, grads.c)
+    elif found.c0 is not None:
+        found.c0.zero_()
+    p = Backward(
+        layer.weight_hh, layer.mask, layer.lengths, tape.kept, grads.y, dh, dc, found.from_x, found.from_h
+    )
+    launch, constants = step_backward[tiles.grid(B, H)], _constants(layer, side) | {"NOTES": KEPT[layer.cell]}
+    return lambda t, following: launch(p, side, t, following, B, **constants)

@@ -1,12 +1,20 @@
-"""The back ends that the `backend` fixture walks through."""
+"""The back ends that the `backend` fixture walks through.
 
-from contextlib import contextmanager
+"emulated" and "interpreted" are the GPU back end on CPU tensors. The first runs the CUDA kernels on the host,
+and skips a test that reaches a Triton kernel. The second has Triton's interpreter take everything that Triton
+has a kernel for, and exists only in the process that tests/kernels/triton/test_interpreter.py starts.
+"""
+
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 import torch
 
-from rnnlg_cuda.ops import use_backend
+from rnnlg_cuda.kernels import gpu
+from rnnlg_cuda.ops import backends, use_backend
+from tests.support import emulation, interpreter
 
 
 @dataclass(frozen=True)
@@ -17,12 +25,50 @@ class Backend:
     slow: bool = False  # emulated or interpreted: keep problems few and small
 
 
-PARAMETERS = ["eager", "cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+BACKENDS = {
+    "eager": Backend("eager"),
+    "cpu": Backend("cpu"),
+    "emulated": Backend("emulated", slow=True),
+    "interpreted": Backend("interpreted", dtypes=(torch.float32, torch.float16), slow=True),
+    "gpu": Backend("gpu", device="cuda"),
+    "gpu_stepped": Backend("gpu_stepped", device="cuda"),  # Triton's step kernels at every size
+}
+ON_A_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "gpu_stepped")]
+PARAMETERS = ["interpreted"] if interpreter.ACTIVE else ["eager", "cpu", "emulated", *ON_A_GPU]
 
 
 @contextmanager
-def activate(name):
-    if name == "gpu" and not torch.cuda.is_available():
+def gpu_back_end_on_cpu():
+    pytest.importorskip("triton", reason="needs Triton (the gpu-checks extra)")
+    with (
+        mock.patch.dict(backends.PACKAGES, cpu=gpu.__name__),
+        mock.patch.object(gpu, "problem", lambda: None),
+    ):
+        yield
+
+
+def nothing_resident():
+    return mock.patch("rnnlg_cuda.kernels.cuda.launch.shared_limit", lambda device: 0)
+
+
+def _skip_triton(kernel, *arguments, **named):
+    pytest.skip("reaches a Triton kernel, which the interpreted back end covers")
+
+
+@contextmanager
+def activate(name, **emulation_options):
+    backend = BACKENDS[name]
+    if backend.device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    with use_backend("eager" if name == "eager" else "fused"):
-        yield Backend(name, device="cuda" if name == "gpu" else "cpu")
+    with ExitStack() as stack:
+        stack.enter_context(use_backend("eager" if name == "eager" else "fused"))
+        if backend.slow:
+            stack.enter_context(gpu_back_end_on_cpu())
+            stack.enter_context(emulation.emulating(**emulation_options))
+        if name == "emulated":
+            stack.enter_context(mock.patch("triton.runtime.jit.JITFunction.run", _skip_triton))
+        if name == "interpreted":
+            stack.enter_context(interpreter.bounds_checked())
+        if name in ("interpreted", "gpu_stepped"):
+            stack.enter_context(nothing_resident())
+        yield backend

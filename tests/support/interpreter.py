@@ -1,0 +1,86 @@
+"""Triton's interpreter, with bounds checking.
+
+Interpreted and compiled kernels cannot share a process, so this works only in one that was started with
+TRITON_INTERPRET=1. tests/kernels/triton/test_interpreter.py starts it.
+"""
+
+import os
+from contextlib import contextmanager
+from functools import cache
+from unittest import mock
+
+import numpy as np
+import torch
+
+ACTIVE = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+class OutOfBounds(Exception):
+    pass
+
+
+def _tensors(argument):
+    if isinstance(argument, torch.Tensor):
+        yield argument
+    elif isinstance(argument, tuple | list):
+        for part in argument:
+            yield from _tensors(part)
+
+
+@cache
+def _patch_language_once():
+    """The interpreter patches the language at every call of a helper, which would be most of its time."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    interpreter._patch_lang(mock.Mock(__globals__={"tl": tl, "core": tl.core}))
+    interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
+
+
+@contextmanager
+def bounds_checked():
+    """Every unmasked address of a load or store must lie inside one and the same argument of its launch."""
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+    _patch_language_once()
+    extents = []
+    run, load, store = (
+        GridExecutor.__call__,
+        InterpreterBuilder.create_masked_load,
+        InterpreterBuilder.create_masked_store,
+    )
+
+    def check(pointers, mask, verb):
+        mask.data = mask.data.astype(
+            bool
+        )  # the interpreter turns a broadcast scalar comparison into integers
+        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+        if addresses.size:
+            low, high = int(addresses.min()), int(addresses.max())
+            if not any(start <= low and high < end for start, end in extents):
+                raise OutOfBounds(f"a {verb} is out of bounds")
+
+    def checked_run(self, *arguments, **named):
+        tensors = list(_tensors([*arguments, *named.values()]))
+        assert all(tensor.is_contiguous() for tensor in tensors)
+        extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        with np.errstate(all="ignore"):  # kernels overflow to infinity on purpose
+            return run(self, *arguments, **named)
+
+    def checked_load(self, pointers, mask, *rest):
+        check(pointers, mask, "load")
+        return load(self, pointers, mask, *rest)
+
+    def checked_store(self, pointers, value, mask, *rest):
+        check(pointers, mask, "store")
+        return store(self, pointers, value, mask, *rest)
+
+    with (
+        mock.patch.object(GridExecutor, "__call__", checked_run),
+        # The tensors are on the host already, and copying them back would count as a change to autograd.
+        mock.patch.object(GridExecutor, "_init_args_hst", lambda self, arguments, named: (arguments, named)),
+        mock.patch.object(GridExecutor, "_restore_args_dev", lambda *_: None),
+        mock.patch.object(InterpreterBuilder, "create_masked_load", checked_load),
+        mock.patch.object(InterpreterBuilder, "create_masked_store", checked_store),
+    ):
+        yield

@@ -115,9 +115,11 @@ class Codec:
         for entry in listed:
             if entry.token and entry.token in self.vocabulary:
                 counts[entry.token] += 1
-                # The toolkit's H-LSTM was trained to close all of a slot's values at its first mention.
-                nth = 1 if self.toolkit else counts[entry.token]
-                closes[entry.slot, entry.value_class] = self.vocabulary.lookup(entry.token), nth
+                token = self.vocabulary.lookup(entry.token)
+                # The toolkit's H-LSTM was trained to close all of a counted slot's values at its first
+                # mention, and never to close another slot's.
+                if not self.toolkit or token in self._counted:
+                    closes[entry.slot, entry.value_class] = token, 1 if self.toolkit else counts[entry.token]
         known_pairs = sorted(closes.keys() & self._feature_ids.keys())
         ids = [self._feature_ids[pair] for pair in known_pairs]
         owed = [(self.vocabulary.lookup(token), n) for token, n in counts.items() if self._is_owed(token)]

@@ -1,0 +1,8 @@
+"""Beam search and sampling over anyone's step function, for a whole batch of inputs at once."""
+
+from rnnlg_cuda.decoding.beam import beam_search
+from rnnlg_cuda.decoding.constraints import Constraint, SlotComplete
+from rnnlg_cuda.decoding.hypotheses import Hypothesis
+from rnnlg_cuda.decoding.sampling import sample
+
+__all__ = ["Constraint", "Hypothesis", "SlotComplete", "beam_search", "sample"]

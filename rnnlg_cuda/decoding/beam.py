@@ -1,0 +1,55 @@
+"""Beam search."""
+
+from torch import Tensor
+
+from rnnlg_cuda import ops
+from rnnlg_cuda.decoding.constraints import Constraint, Tensors
+from rnnlg_cuda.decoding.hypotheses import Hypothesis
+from rnnlg_cuda.decoding.search import Frontier, Picks, Search, Step
+
+
+def beam_search(
+    step: Step,
+    state: Tensors,
+    *,
+    start: int,
+    end: int,
+    beam: int = 10,
+    max_length: int = 100,
+    n_best: int | None = None,
+    candidates: int | None = None,
+    length_penalty: float = 1.0,
+    context: Tensors = (),
+    constraint: Constraint | None = None,
+    cuda_graph: bool = False,
+) -> list[list[Hypothesis]]:
+    """Each input's finished hypotheses, best first. A beam of 1 is greedy decoding.
+
+    Each step keeps the `beam` likeliest continuations and sets aside those that are `end`. An input's
+    result depends neither on the rest of the batch nor on `n_best`.
+
+    Args:
+        step: `step(tokens, state, *context) -> (logits, state)`, for N hypotheses: tokens (N), raw
+            logits (N,V), and one row a hypothesis in each tensor of state and context.
+        state: a tuple of tensors with one row for each input.
+        start, end: the token given to the first step, and the one that closes a sentence.
+        beam: how many continuations each step keeps.
+        max_length: the most tokens in a sentence, the end included, which is forced there.
+        n_best: the most hypotheses to return for an input; all of them by default.
+        candidates: an input's search stops once this many have finished; `beam` by default.
+        length_penalty: hypotheses rank by log probability over length ** length_penalty.
+        context: like `state`, for tensors that no step changes, which saves reordering them.
+        constraint: bans tokens, as `SlotComplete` does.
+        cuda_graph: on a GPU, replay the step as a CUDA graph. It must then never wait for the device.
+    """
+    if n_best is not None and n_best < 1:
+        raise ValueError(f"n_best must be at least 1, got {n_best}")
+
+    def pick(logits: Tensor, banned: Tensor | None, frontier: Frontier) -> Picks:
+        scores = frontier.scores if logits.element_size() <= 4 else frontier.scores.to(logits.dtype)
+        return ops.beam_topk(logits, scores, beam, banned)
+
+    search = Search(
+        step, pick, beam, beam if candidates is None else candidates, start, end, max_length, constraint
+    )
+    return [found[:n_best] for found in search.run(state, context, length_penalty, cuda_graph)]

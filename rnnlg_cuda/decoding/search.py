@@ -1,0 +1,156 @@
+"""The one decoding loop. Beam search and sampling differ only in how they pick continuations.
+
+Everything stays on the device: a step reorders the state, applies the constraint and counts finished
+hypotheses with tensor operations, and sentences are read out once, at the end.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda import graphs
+from rnnlg_cuda.decoding.constraints import Constraint, Tensors
+from rnnlg_cuda.decoding.hypotheses import Hypothesis, backtrack
+
+Step = Callable[..., tuple[Tensor, Tensors]]
+Picks = tuple[Tensor, Tensor, Tensor]  # scores, parents and tokens, each (B,K)
+
+SYNC_EVERY = 4  # steps between asking a GPU whether every input has finished
+
+
+class Frontier(NamedTuple):
+    """The live hypotheses of B inputs, K for each, in N = B·K rows."""
+
+    room: Tensor  # (), tokens that still fit before the end token
+    inputs: Tensor  # (B), which of the original inputs these are
+    ended: Tensor  # (B), hypotheses finished so far
+    scores: Tensor  # (B,K), -inf for an empty place
+    tokens: Tensor  # (N)
+    state: Tensors
+    rules: Tensors  # the constraint's state
+
+    def tensors(self) -> Tensors:
+        return self.room, self.ended, self.scores, self.tokens, *self.state, *self.rules
+
+
+@dataclass(frozen=True)
+class Search:
+    step: Step
+    pick: Callable[[Tensor, Tensor | None, Frontier], Picks]  # given logits and bans, (B,K,V)
+    width: int
+    candidates: int
+    start: int
+    end: int
+    max_length: int
+    constraint: Constraint | None
+
+    @torch.no_grad()
+    def run(
+        self, state: Tensors, context: Tensors, length_penalty: float, graph: bool
+    ) -> list[list[Hypothesis]]:
+        B, device = self._check(state, context), (*state, *context)[0].device
+        if B == 0:
+            return []
+        scores = torch.zeros(B, 1, device=device)
+        inputs = torch.arange(B, device=device)
+        rules = self.constraint.start(device, self.max_length) if self.constraint else ()
+        room, first = inputs.new_full((), self.max_length - 1), torch.full_like(inputs, self.start)
+        frontier = Frontier(room, inputs, torch.zeros_like(inputs), scores, first, state, rules)
+
+        frontier, picks = self._advance(frontier, context, last=self.max_length == 1)
+        record = [
+            pick.new_full((self.max_length, *pick.shape), -math.inf if i == 0 else 0)
+            for i, pick in enumerate(picks)
+        ]
+        self._note(record, frontier, picks)
+        context = tuple(tensor.repeat_interleave(self.width, dim=0) for tensor in context)
+        loop = self._replayed if graph and graphs.available(device) else self._stepped
+        steps = loop(frontier, context, record)
+        totals, parents, tokens = (array[:steps].cpu().numpy() for array in record)
+        return backtrack(totals, parents, tokens, self.end, length_penalty)
+
+    def _check(self, state: Tensors, context: Tensors) -> int:
+        if isinstance(state, Tensor) or isinstance(context, Tensor) or not (*state, *context):
+            raise TypeError(
+                "state and context must be tuples of tensors, with at least one tensor between them"
+            )
+        rows = {len(tensor) for tensor in (*state, *context)}
+        if len(rows) > 1:
+            raise ValueError(
+                f"each tensor of state and context must have one row for each input, got {sorted(rows)}"
+            )
+        if min(self.width, self.candidates, self.max_length) < 1:
+            raise ValueError("the beam, the number of candidates and max_length must be at least 1")
+        return rows.pop()
+
+    def _advance(self, old: Frontier, context: Tensors, last: bool = False) -> tuple[Frontier, Picks]:
+        B, K = old.scores.shape
+        logits, state = self.step(old.tokens, old.state, *context)
+        if logits.dim() != 2 or len(logits) != B * K or not 0 <= self.end < logits.shape[1]:
+            raise ValueError(
+                f"step must give logits of the shape ({B * K},V > {self.end}), got {tuple(logits.shape)}"
+            )
+        banned = self.constraint.banned(old.rules, old.room) if self.constraint else None
+        if last:
+            others = (torch.arange(logits.shape[1], device=logits.device) != self.end).expand_as(logits)
+            banned = others if banned is None else banned | others
+        bans = None if banned is None else banned.view(B, K, -1)
+        scores, parents, tokens = picks = self.pick(logits.unflatten(0, (B, K)), bans, old)
+
+        rows = (parents + torch.arange(0, B * K, K, device=parents.device)[:, None]).flatten()
+        state, rules = (tuple(tensor.index_select(0, rows) for tensor in part) for part in (state, old.rules))
+        if self.constraint:
+            rules = self.constraint.advance(rules, tokens.flatten())
+        closing = (tokens == self.end) & (scores > -math.inf)
+        ended = old.ended + closing.sum(dim=1)
+        scores = scores.masked_fill(closing | (ended >= self.candidates)[:, None], -math.inf)
+        return Frontier(old.room - 1, old.inputs, ended, scores, tokens.flatten(), state, rules), picks
+
+    def _note(self, record: list[Tensor], new: Frontier, picks: Picks) -> None:
+        place = (self.max_length - 2 - new.room).view(1), new.inputs
+        for array, pick in zip(record, picks, strict=True):
+            array.index_put_(place, pick)
+
+    def _stepped(self, frontier: Frontier, context: Tensors, record: list[Tensor]) -> int:
+        """Drops inputs as they finish. Returns the number of steps recorded."""
+        for done in range(1, self.max_length):
+            if frontier.scores.is_cpu or done % SYNC_EVERY == 0:
+                active = (frontier.scores.amax(dim=1) > -math.inf).nonzero().squeeze(1)
+                if len(active) == 0:
+                    return done
+                if len(active) < len(frontier.scores):
+                    frontier, context = self._only(active, frontier, context)
+            frontier, picks = self._advance(frontier, context, last=done == self.max_length - 1)
+            self._note(record, frontier, picks)
+        return self.max_length
+
+    def _only(self, active: Tensor, old: Frontier, context: Tensors) -> tuple[Frontier, Tensors]:
+        rows = (active[:, None] * self.width + torch.arange(self.width, device=active.device)).flatten()
+        state, rules, context = (
+            tuple(tensor.index_select(0, rows) for tensor in part) for part in (old.state, old.rules, context)
+        )
+        kept = old.inputs[active], old.ended[active], old.scores[active], old.tokens[rows]
+        return Frontier(old.room, *kept, state, rules), context
+
+    def _replayed(self, frontier: Frontier, context: Tensors, record: list[Tensor]) -> int:
+        """Keeps every shape and address fixed, so that a step is one CUDA graph."""
+        replayer = graphs.Replayer(frontier.scores.device)
+
+        def step_in_place(last: bool = False) -> None:
+            new, picks = self._advance(frontier, context, last)
+            self._note(record, new, picks)
+            for fixed, fresh in zip(frontier.tensors(), new.tensors(), strict=True):
+                fixed.copy_(fresh)
+
+        for done in range(1, self.max_length):
+            if done % SYNC_EVERY == 0 and not (frontier.scores > -math.inf).any():
+                return done
+            if done < self.max_length - 1:
+                replayer.run("step", step_in_place)
+            else:
+                step_in_place(last=True)
+        return self.max_length

@@ -1,0 +1,60 @@
+"""Meanings as tensors, one row each. L is the most features that any of them has.
+
+type      (B)    the act type's id plus one; 0 for a type that training did not have
+d0        (B,D)  one for each of the act's features
+count     (B)    its number of features
+features, slots, classes  (B,L)  their ids, then zeros
+closer    (B,L)  the token that realises each feature, or -1
+due       (B,L)  which occurrence of that token does so, from 1; 0 past `count`
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.text import Codec, Meaning
+
+Acts = dict[str, Tensor]
+
+PER_FEATURE = {
+    "features": lambda meaning: meaning.features,
+    "slots": lambda meaning: meaning.slots,
+    "classes": lambda meaning: meaning.classes,
+    "closer": lambda meaning: [token for token, _ in meaning.closes],
+    "due": lambda meaning: [max(nth, 1) for _, nth in meaning.closes],
+}
+
+
+class Sizes(NamedTuple):
+    vocabulary: int
+    types: int
+    features: int
+    slots: int
+    classes: int
+
+    @classmethod
+    def of(cls, codec: Codec) -> "Sizes":
+        known = codec.ontology
+        return cls(*map(len, (codec.vocabulary, known.types, known.features, known.slots, known.classes)))
+
+
+def act_tensors(meanings: Sequence[Meaning], fields: Iterable[str], D: int, like: Tensor) -> Acts:
+    """The named fields, on the device of `like`, and with d0 in its dtype."""
+    widest = max(1, *(len(meaning.features) for meaning in meanings))
+    acts = {}
+    for field in fields:
+        if field == "type":
+            array = np.array([meaning.type + 1 for meaning in meanings])
+        elif field == "count":
+            array = np.array([len(meaning.features) for meaning in meanings])
+        elif field == "d0":
+            array = np.zeros((len(meanings), D), np.float32)
+            for row, meaning in zip(array, meanings, strict=True):
+                row[list(meaning.features)] = 1
+        else:
+            array = np.array([[*PER_FEATURE[field](m), *[0] * (widest - len(m.features))] for m in meanings])
+        acts[field] = torch.from_numpy(array).to(like.device, like.dtype if field == "d0" else torch.int64)
+    return acts

@@ -1,0 +1,103 @@
+"""Everything that a run's model consists of, and how it is saved and loaded."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.models import MODELS
+from rnnlg_cuda.models.acts import Sizes
+from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.options import Architecture, Decoding
+from rnnlg_cuda.run_format import CONFIG, WEIGHTS, read_config, write_atomically
+from rnnlg_cuda.text import Codec
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(copies, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path}: truncated or damaged ({error})") from None
+
+
+@dataclass
+class Bundle:
+    """One or more generators, then any rerankers, over one vocabulary and ontology."""
+
+    names: list[str]
+    networks: list[Network]
+    codec: Codec
+    architecture: Architecture
+    decoding: Decoding
+
+    @classmethod
+    def fresh(
+        cls, names: list[str], codec: Codec, architecture: Architecture, decoding: Decoding
+    ) -> "Bundle":
+        networks = [MODELS[name](Sizes.of(codec), architecture).eval() for name in names]
+        return cls(names, networks, codec, architecture, decoding)
+
+    @classmethod
+    def load(cls, run: Path) -> "Bundle":
+        config = read_config(run)
+        if "baseline" in config:
+            raise InputError(f"{run} holds the {config['model']} baseline, and this needs a neural model")
+        if not (run / WEIGHTS).is_file():
+            raise InputError(
+                f"{run} has no {WEIGHTS}; if training was interrupted, continue it with --resume"
+            )
+        try:
+            codec = Codec.from_json(config["ontology"] | {"tokens": config["vocabulary"]})
+            options = Architecture(**config["architecture"]), Decoding(**config["decoding"])
+            if config["networks"][0] != config["model"]:
+                raise InputError("its first network is not its model")
+            with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
+                bundle = cls.fresh(config["networks"], codec, *options)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            cause = error if isinstance(error, InputError) else f"bad or missing {error}"
+            raise InputError(f"{run / CONFIG}: damaged ({cause})") from None
+        bundle.restore(read_tensors(run / WEIGHTS)[0], run / WEIGHTS)
+        return bundle
+
+    def config(self) -> dict[str, Any]:
+        ontology = self.codec.to_json()
+        return {
+            "model": self.names[0],
+            "networks": self.names,
+            "architecture": asdict(self.architecture),
+            "decoding": asdict(self.decoding),
+            "vocabulary": ontology.pop("tokens"),
+            "ontology": ontology,
+        }
+
+    def weights(self) -> dict[str, Tensor]:
+        """The networks' state_dicts, each under its position: `0.layer.weight_hh`."""
+        return torch.nn.ModuleList(self.networks).state_dict()
+
+    def restore(self, tensors: dict[str, Tensor], source: Path) -> None:
+        own = self.weights()
+        for name in sorted(own.keys() | tensors.keys()):
+            if name not in own or name not in tensors or own[name].shape != tensors[name].shape:
+                raise InputError(f"{source}: does not match {CONFIG} (at the weight {name})")
+            if not tensors[name].isfinite().all():
+                raise InputError(f"{source}: damaged (the weight {name} is not finite)")
+            own[name].copy_(tensors[name])
+
+    def save_weights(self, run: Path) -> None:
+        write_tensors(run / WEIGHTS, {name: tensor.float() for name, tensor in self.weights().items()})
+
+    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> "Bundle":
+        for network in self.networks:
+            network.to(device, dtype)
+        return self

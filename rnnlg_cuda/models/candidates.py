@@ -1,0 +1,103 @@
+"""Over-generation and reranking: from meanings to their best delexicalised sentences."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rnnlg_cuda.decoding import Hypothesis, SlotComplete, beam_search, sample
+from rnnlg_cuda.models.ensemble import Ensemble
+from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.models.sentences import Sentences
+from rnnlg_cuda.models.writer import Writer
+from rnnlg_cuda.options import Decoding
+from rnnlg_cuda.text import EOS, UNK, Codec, Meaning
+
+Ids = tuple[int, ...]
+
+# Logits of one step, in floats: on a CPU about what the cache holds, on a GPU enough to fill the card.
+STEP_FLOATS = {"cpu": 1 << 20, "cuda": 1 << 26}
+# The benchmark's reranker weighs one slot error against a mean log₁₀ probability of one.
+ERROR_COST = math.log(10)
+
+
+def is_generator(network: Network) -> bool:
+    return isinstance(network, Writer) and not network.REVERSED
+
+
+def best_sentences(
+    networks: Sequence[Network],
+    codec: Codec,
+    meanings: Sequence[Meaning],
+    options: Decoding,
+    cuda_graph: bool = True,
+) -> list[list[Ids]]:
+    """Each meaning's candidates, best first."""
+    writers = [network for network in networks if isinstance(network, Writer) and is_generator(network)]
+    found = propose(writers, codec, meanings, options, cuda_graph)
+    owners = [meaning for meaning, hypotheses in zip(meanings, found, strict=True) for _ in hypotheses]
+    sentences = [hypothesis.tokens for hypotheses in found for hypothesis in hypotheses]
+    costs = np.array([-hypothesis.score for hypotheses in found for hypothesis in hypotheses])
+    if options.rerank != "none":
+        errors = map(codec.slot_errors, owners, sentences)
+        costs += [ERROR_COST * (e.total if options.rerank == "all" else e.categorical) for e in errors]
+    for reranker in networks:
+        weight = options.backward_weight if reranker.REVERSED else options.classifier_weight
+        if not is_generator(reranker) and weight:
+            prepared = Sentences(reranker, owners, sentences)
+            costs += weight * prepared.nll(reranker) / (prepared.host_lengths if reranker.REVERSED else 1)
+    ranked, first = [], 0
+    for hypotheses in found:
+        order = np.argsort(costs[first : first + len(hypotheses)], kind="stable")
+        ranked.append([hypotheses[index].tokens for index in order.tolist()])
+        first += len(hypotheses)
+    return ranked
+
+
+@torch.no_grad()
+def propose(
+    writers: Sequence[Writer],
+    codec: Codec,
+    meanings: Sequence[Meaning],
+    options: Decoding,
+    cuda_graph: bool = True,
+) -> list[list[Hypothesis]]:
+    """Up to `options.candidates` hypotheses for each meaning, by their length-normalised score."""
+    width = {"beam": options.beam, "greedy": 1, "sample": options.candidates}[options.decode]
+    floats = STEP_FLOATS.get(writers[0].words.device.type, STEP_FLOATS["cpu"])
+    size = max(1, floats // (width * len(codec.vocabulary)))
+    # Acts of like size finish together.
+    order = sorted(range(len(meanings)), key=lambda index: len(meanings[index].features))
+    found: dict[int, list[Hypothesis]] = {}
+    for first in range(0, len(order), size):
+        indices = order[first : first + size]
+        batch = [meanings[index] for index in indices]
+        found.update(zip(indices, _search(writers, codec, batch, options, cuda_graph), strict=True))
+    return [found[index] for index in range(len(meanings))]
+
+
+def _search(
+    writers: Sequence[Writer], codec: Codec, meanings: list[Meaning], options: Decoding, cuda_graph: bool
+) -> list[list[Hypothesis]]:
+    model = Ensemble(writers, meanings)
+    constrained = options.constraint == "slots"
+    owed = [dict(meaning.owed) if constrained else {} for meaning in meanings]
+    restricted = (UNK, *codec.restricted) if constrained else (UNK,)
+    shared: dict[str, Any] = {
+        "start": EOS,
+        "end": EOS,
+        "max_length": options.max_length,
+        "context": model.context,
+        "constraint": SlotComplete(owed, restricted, len(codec.vocabulary), EOS),
+        "cuda_graph": cuda_graph,
+    }
+    if options.decode == "sample":
+        keys = (repr((meaning.type, meaning.features, meaning.owed)).encode() for meaning in meanings)
+        seeds = [options.sample_seed << 32 | zlib.crc32(key) for key in keys]
+        shared |= {"draws": options.candidates, "temperature": options.temperature, "top_k": options.top_k}
+        return sample(model.step, model.state, seeds=seeds, **shared)
+    beam, wanted = (options.beam, options.candidates) if options.decode == "beam" else (1, 1)
+    return beam_search(model.step, model.state, beam=beam, candidates=wanted, n_best=wanted, **shared)

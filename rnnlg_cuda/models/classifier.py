@@ -1,0 +1,35 @@
+"""The convolutional reranker (Wen et al. 2015), which reads a sentence and predicts its act."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding, pad
+
+from rnnlg_cuda import ops
+from rnnlg_cuda.models.acts import Sizes
+from rnnlg_cuda.models.network import Batch, Losses, Network
+from rnnlg_cuda.ops.lengths import within
+from rnnlg_cuda.options import Architecture
+
+
+class Classifier(Network):
+    FIELDS = ("type", "d0")
+
+    def __init__(self, sizes: Sizes, architecture: Architecture) -> None:
+        super().__init__(sizes, architecture)
+        H = self.hidden
+        self.filters = torch.nn.Linear(3 * H, 2 * H)
+        self.to_type, self.to_features = (
+            torch.nn.Linear(2 * H, sizes.types),
+            torch.nn.Linear(2 * H, sizes.features),
+        )
+
+    def losses(self, batch: Batch, masks: Tensor | None) -> Losses:
+        live = within(batch.lengths, len(batch.words)).T[:, :, None]
+        x = embedding(batch.words, self.words) * (live if masks is None else live * masks[0])
+        x = pad(x, (0, 0, 0, 0, 1, 1))
+        u = (self.filters(torch.cat([x[:-2], x[1:-1], x[2:]], dim=2)).relu() * live).amax(dim=0)
+        of_type = ops.output_loss(u, self.to_type.weight, self.to_type.bias, batch.acts["type"] - 1)
+        of_features = binary_cross_entropy_with_logits(
+            self.to_features(u), batch.acts["d0"], reduction="none"
+        )
+        return Losses(of_type + of_features.sum(dim=1))

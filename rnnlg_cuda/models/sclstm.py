@@ -1,0 +1,34 @@
+"""The SC-LSTM generator (Wen et al. 2015), which learns when each part of the act has been said."""
+
+from torch import Tensor
+from torch.nn.functional import embedding
+
+from rnnlg_cuda import nn, ops
+from rnnlg_cuda.models.acts import Acts, Sizes
+from rnnlg_cuda.models.network import Batch
+from rnnlg_cuda.models.writer import Ran, Tensors, Writer
+from rnnlg_cuda.options import Architecture
+
+
+class ScLstm(Writer):
+    FIELDS = ("type", "d0")
+
+    def __init__(self, sizes: Sizes, architecture: Architecture) -> None:
+        super().__init__(sizes, architecture)
+        self.layer = nn.SCLSTM(
+            self.hidden, self.hidden, sizes.features, gates_see_act=architecture.gates_see_act
+        )
+
+    def start(self, acts: Acts) -> tuple[Tensors, Tensors]:
+        return (*self.zero_state(acts), acts["d0"]), (embedding(acts["type"], self.types),)
+
+    def run(self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors) -> Ran:
+        (h, c, d), (act_type,) = state, context
+        y, state, *acts = self.layer(
+            x, d, lengths, state=(h, c), act_bias=act_type, return_acts=lengths is not None
+        )
+        return Ran(y, state, acts[0] if acts else None)
+
+    def extra_cost(self, batch: Batch, ran: Ran) -> Tensor | None:
+        assert ran.trace is not None
+        return ops.gate_cost(ran.trace, batch.acts["d0"], batch.lengths)

@@ -1,0 +1,109 @@
+"""`rnnlg COMMAND ...`, which is also `python -m train COMMAND ...`. Help needs no torch."""
+
+import io
+import os
+import sys
+from contextlib import redirect_stderr
+from importlib import import_module
+from itertools import takewhile
+from typing import Any
+
+from rnnlg_cuda import BackendError, InputError, __version__
+from train import options
+
+# name: (options, module of train.commands, summary if not the options' own)
+COMMANDS: dict[str, tuple[type, str, str | None]] = {
+    "sclstm": (options.Train, "neural", "Train the SC-LSTM, which learns its reading gates."),
+    "hlstm": (options.Train, "neural", "Train the LSTM with heuristic gates."),
+    "encdec": (options.Train, "neural", "Train the encoder-decoder, which attends over slots and values."),
+    "knn": (options.Knn, "baseline", None),
+    "ngram": (options.Ngram, "baseline", None),
+    "template": (options.Template, "baseline", None),
+    "hdc": (options.Hdc, "baseline", None),
+    "generate": (options.Generate, "generate", None),
+    "evaluate": (options.Evaluate, "evaluate", None),
+    "score": (options.Score, "score", None),
+    "report": (options.Report, "report", None),
+    "counterfeit": (options.Counterfeit, "counterfeit", None),
+    "import": (options.Import, "import_model", None),
+    "plot": (options.Plot, "plot", None),
+    "doctor": (options.Doctor, "doctor", None),
+}
+
+
+def _usage() -> str:
+    rows = (f"  {name:13}{summary or kind.__doc__}" for name, (kind, _, summary) in COMMANDS.items())
+    return "\n".join(
+        [
+            "usage: rnnlg COMMAND [OPTIONS]    (rnnlg COMMAND --help lists a command's options)",
+            "       rnnlg -config FILE.cfg -mode train|test|adapt|knn|ngram    (as the original RNNLG toolkit)",
+            "",
+            *rows,
+        ]
+    )
+
+
+def parse(name: str, arguments: list[str], defaults: Any = None) -> Any:
+    import tyro
+    from rich.text import Text
+    from tyro import conf
+
+    kind, _, summary = COMMANDS[name]
+    markers = conf.OmitArgPrefixes, conf.FlagCreatePairsOff, conf.DisallowNone
+    settings: dict[str, Any] = {} if defaults is None else {"default": defaults}
+    boxed = io.StringIO()
+    try:
+        with redirect_stderr(boxed):
+            return tyro.cli(
+                kind, prog=f"rnnlg {name}", description=summary, args=arguments, config=markers, **settings
+            )
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        # tyro draws a box; the cause is its first section.
+        lines = [line.strip("│ ") for line in Text.from_ansi(boxed.getvalue()).plain.splitlines()[1:]]
+        cause = " ".join(takewhile(lambda line: line[:1] not in "─╰", filter(None, lines)))
+        raise InputError(f"{cause} (see rnnlg {name} --help)") from None
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name, *rest = arguments or ["--help"]
+    if name in ("--help", "-h", "--version"):
+        print(__version__ if name == "--version" else _usage())
+        return 0
+    if name.lstrip("-").partition("=")[0] in ("config", "mode"):
+        return import_module("train.toolkit.modes").run(arguments) or 0
+    if name not in COMMANDS:
+        raise InputError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+    chosen = parse(name, rest)
+    command = import_module(f"train.commands.{COMMANDS[name][1]}")
+    # Flags that were not given take the values that a saved run has, so they are read again over those.
+    if hasattr(command, "saved_defaults") and (defaults := command.saved_defaults(name, chosen)):
+        chosen = parse(name, rest, defaults)
+    return command.run(name, chosen) or 0
+
+
+def main(arguments: list[str] | None = None) -> int:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                encoding="utf-8-sig" if stream is sys.stdin else "utf-8", errors="surrogateescape"
+            )
+    try:
+        status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, BackendError, OSError, FloatingPointError) as error:
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        print(f"error: {' '.join(cause.splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted; training can be continued with --resume", file=sys.stderr)
+        return 130

@@ -1,0 +1,64 @@
+"""Results go to stdout; progress and notices go to stderr. Nothing that a user wrote is read as markup."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+FIGURES = {
+    "bleu": ("BLEU", "{:.4f}"),
+    "slot_error_percent": ("slot error", "{:.2f}%"),
+    "categorical_error_percent": ("categorical", "{:.2f}%"),
+    "perplexity": ("perplexity", "{:.2f}"),
+}
+
+
+def notice(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(title=title or None, title_justify="left")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(
+        table
+    )
+
+
+def print_figures(title: str, figures: Mapping[str, float], as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(figures))
+        return
+    shown = {label: form.format(figures[key]) for key, (label, form) in FIGURES.items() if key in figures}
+    print_table("", ["", *shown], [[title, *shown.values()]])
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call after each unit of work. Away from a terminal, each call is a line."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn(label),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    # Refreshed by hand: a refresh thread would compete with the kernels' threads.
+    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=total, completed=done)
+
+        def advance(status: str) -> None:
+            bar.update(task, advance=1, description=status, refresh=True)
+            if not console.is_terminal:
+                notice(f"{label} {int(bar.tasks[0].completed)}/{total}: {status}")
+
+        yield advance

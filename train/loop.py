@@ -1,0 +1,63 @@
+"""The one training loop."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.graphs import Replayer
+from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.models.sentences import bucketed
+from train.objectives import Objective
+from train.optimiser import AdamW, one_cycle
+
+
+class Trainer:
+    """An epoch depends only on the weights, the optimiser's state, the seed and its number, so a run
+    resumes exactly. The device is asked for one number an epoch, its mean cost.
+
+    With `graphs`, a whole step (gathering the batch, forward, backward and the update) is a CUDA graph,
+    one for each length bucket and batch size. The host only supplies the batch's rows and the rate.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        objective: Objective,
+        epochs: int,
+        peak_rate: float,
+        weight_decay: float,
+        graphs: bool,
+    ) -> None:
+        self.network, self.objective, self.epochs, self.peak_rate = network, objective, epochs, peak_rate
+        self.optimiser = AdamW(list(network.parameters()), weight_decay)
+        self._total = network.words.new_zeros(())
+        self._replayer = Replayer(network.words.device) if graphs and objective.repeatable else None
+        self._fixed_rows: dict[int, Tensor] = {}
+
+    def epoch(self, number: int, seed: tuple[int, ...]) -> float:
+        rng = np.random.default_rng([*seed, number])
+        torch.manual_seed(int(rng.integers(2**63)))
+        plan = self.objective.plan(rng)
+        order = torch.from_numpy(np.concatenate([rows for rows, _ in plan])).to(self._total.device)
+        self._total.zero_()
+        self.network.train()
+        for index, (rows, (_, T)) in enumerate(
+            zip(order.split([len(r) for r, _ in plan]), plan, strict=True)
+        ):
+            self.optimiser.rate.fill_(one_cycle(self.peak_rate, (number + index / len(plan)) / self.epochs))
+            if self._replayer is None:
+                self._step(rows, T)
+                continue
+            if len(rows) not in self._fixed_rows:
+                self._fixed_rows[len(rows)] = torch.empty_like(rows)
+            fixed = self._fixed_rows[len(rows)].copy_(rows)
+            self._replayer.run((len(rows), bucketed(T)), partial(self._step, fixed, bucketed(T)))
+        self.network.eval()
+        return self._total.item() / len(plan)
+
+    def _step(self, rows: Tensor, T: int) -> None:
+        loss = self.objective.loss(rows, T)
+        self.optimiser.step(torch.autograd.grad(loss, self.optimiser.parameters))
+        self._total += loss.detach()

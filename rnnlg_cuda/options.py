@@ -52,6 +52,8 @@ class Decoding:
     """With slots, every value in the act is said, once, and no other slot is."""
     rerank: Literal["all", "categorical", "none"] = "all"
     """The slot errors that count against a candidate. The original toolkit counts categorical ones."""
+    length_penalty: float = 1.0
+    """Candidates rank by their log probability over their length to this power."""
     temperature: float = 1.0
     """For sampling: divides the logits."""
     top_k: int = 10
@@ -70,6 +72,7 @@ class Decoding:
             self,
             beam=(1, 1000),
             candidates=(1, 1000),
+            length_penalty=(0, 10),
             temperature=(0.001, 1000),
             top_k=(0, 10**6),
             sample_seed=(0, 2**63),

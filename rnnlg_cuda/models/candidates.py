@@ -90,6 +90,7 @@ def _search(
         "start": EOS,
         "end": EOS,
         "max_length": options.max_length,
+        "length_penalty": options.length_penalty,
         "context": model.context,
         "constraint": SlotComplete(owed, restricted, len(codec.vocabulary), EOS),
         "cuda_graph": cuda_graph,

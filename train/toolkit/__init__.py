@@ -1,0 +1,1 @@
+"""Reads the configuration files and saved models of the original RNNLG toolkit."""

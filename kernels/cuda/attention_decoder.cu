@@ -64,8 +64,10 @@ struct Sources {
       : count(length_of(a.source_lengths, blockIdx.x, a.S)),
         keys(reinterpret_cast<float*>(dynamic_shared + offset)),
         values(keys + count * A) {
-    for (int n = threadIdx.x; n < count * A; n += THREADS) keys[n] = widen(a.keys[blockIdx.x * a.S * A + n]);
-    for (int n = threadIdx.x; n < count * E; n += THREADS) values[n] = widen(a.values[blockIdx.x * a.S * E + n]);
+    for (int n = threadIdx.x; n < count * A; n += THREADS)
+      keys[n] = widen(a.keys[blockIdx.x * a.S * A + n]);
+    for (int n = threadIdx.x; n < count * E; n += THREADS)
+      values[n] = widen(a.values[blockIdx.x * a.S * E + n]);
   }
 
   // Sets shared_scores[s] to the sum of term(s, n) over n < SIZE, and waits for all of them.
@@ -134,7 +136,9 @@ struct Attending {
 
   DEVICE float feed(i64 row, float* from_x) {
     __syncthreads();  // the query is complete
-    sources.score<A>([&](int s, int n) { return shared_v[n] * coarse_tanh(shared_query[n] + sources.keys[s * A + n]); });
+    sources.score<A>([&](int s, int n) {
+      return shared_v[n] * coarse_tanh(shared_query[n] + sources.keys[s * A + n]);
+    });
 
     const int lane = threadIdx.x % 32, e = unit_within(E);
     const bool real = lane < sources.count;
@@ -196,7 +200,8 @@ struct Unattending {
       for (int g = 0; g < G; ++g) shared_dfrom_x[g * WIDTH + unit()] = dfrom_x[g];
     }
     const int lane = threadIdx.x % 32;
-    if (lane < sources.count) weight = a.kept_weights[row * a.S + lane], dweight = optional(a.dweights, row * a.S + lane);
+    if (lane < sources.count)
+      weight = a.kept_weights[row * a.S + lane], dweight = optional(a.dweights, row * a.S + lane);
     query = a.kept_queries[row * A + unit_within(A)];
     z = a.kept_contexts[row * E + unit_within(E)];
     if (a.dcontexts) dz = a.dcontexts[row * E + unit_within(E)];

@@ -1,8 +1,8 @@
 // The k best of score[parent] + log softmax(logits[parent])[token], for each row of a batch.
 //
-// A parent's logits are cut into pieces of PIECE tokens, and a warp owns a piece. It keeps its best candidates
-// sorted across its lanes, so a logit usually costs one comparison with the k-th best. A candidate is one
-// 64-bit key, its total above its inverted number, which settles ties and NaN by integer comparison.
+// A parent's logits are cut into pieces of PIECE tokens, and a warp owns a piece. It keeps its best
+// candidates sorted across its lanes, so a logit usually costs one comparison with the k-th best. A candidate
+// is one 64-bit key, its total above its inverted number, so integer comparison settles ties and NaN.
 //
 //   beam_normalise  each piece's maximum and sum of exponentials; only when a parent has several pieces
 //   beam_select     a block's k best; with one block a row, they are the result
@@ -153,7 +153,8 @@ DEVICE void write_result(const Beam& a, i64 at, u64 key) {
 DEVICE int piece_size(const Beam& a, i64 start) { return int(a.V - start < PIECE ? a.V - start : PIECE); }
 
 extern "C" __global__ void __launch_bounds__(THREADS) beam_normalise(const Beam a) {
-  const i64 piece = i64(blockIdx.x) * WARPS + warp(), parent = piece / a.pieces, start = piece % a.pieces * PIECE;
+  const i64 piece = i64(blockIdx.x) * WARPS + warp();
+  const i64 parent = piece / a.pieces, start = piece % a.pieces * PIECE;
   if (parent >= a.B * a.K || a.scores[parent] == minus_infinity()) return;
   const Mass mass = measure(a.logits + parent * a.V + start, piece_size(a, start));
   if (lane() == 0) a.masses[2 * piece] = mass.top, a.masses[2 * piece + 1] = mass.sum;

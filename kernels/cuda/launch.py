@@ -21,7 +21,7 @@ class Kernel(NamedTuple):
 
 
 def submit(kernel: Kernel, blocks: int, struct: NDArray[Any], tensors: list[Tensor]) -> None:
-    """The one function that needs a GPU. CuPy takes its device from the context that PyTorch makes current."""
+    """The one step that needs a GPU. CuPy takes its device from the context that PyTorch makes current."""
     device = tensors[0].get_device()
     with torch.cuda.device(device), _stream(device, torch.cuda.current_stream(device).cuda_stream):
         _compiled(kernel.program, kernel.name, device)(
@@ -32,7 +32,8 @@ def submit(kernel: Kernel, blocks: int, struct: NDArray[Any], tensors: list[Tens
 @cache
 def shared_limit(device: torch.device) -> int:
     """The most shared memory that a block may ask for, static and dynamic together."""
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)  # PyTorch's stubs lack this field
+    return properties.shared_memory_per_block_optin
 
 
 @cache

@@ -2,7 +2,8 @@
 // in shared memory.
 //
 // A block has 2·WIDTH threads, and the pair (2j, 2j+1) ends each product holding result j. A thread keeps
-// its share of a matrix as float4s: the first HELD in registers, the rest in dynamic shared memory.
+// its share of a matrix as float4s: the first HELD in registers, the rest in dynamic shared memory. They are
+// numbered so that a product alternates between the two kinds, and reads of the rest overlap its arithmetic.
 // Each float4 read from the vector feeds up to 16 multiply-adds, so shared memory is not the bottleneck.
 //
 // WIDTH is a multiple of 16 that covers every size. Weights beyond a size are zero, and so must vectors be.
@@ -43,7 +44,10 @@ struct Share {
   float4* overflow;
 
   DEVICE explicit Share(int offset) : overflow(dynamic_shared + offset + threadIdx.x) {}
-  DEVICE float4 get(int n) const { return n < HELD ? held[n < HELD ? n : 0] : overflow[(n - HELD) * THREADS]; }
+
+  DEVICE float4 get(int n) const {
+    return n < HELD ? held[n < HELD ? n : 0] : overflow[(n - HELD) * THREADS];
+  }
 
   // The overflow goes first and in a rolled loop, so that its loads never compete with `held` for registers.
   template <class Load>
@@ -59,24 +63,25 @@ struct Share {
 template <int GATES, int N, int K, int MOST_HELD>
 struct Rows {
   static constexpr int CHUNKS = (K + 7) / 8;
+  static constexpr int UNROLLED = MOST_HELD ? CHUNKS : 2;  // unrolled in full, reads of shared weights spill
   using Storage = Share<CHUNKS * GATES, MOST_HELD>;
   Storage share;
 
   DEVICE Rows(const Weight* matrix, int offset) : share(offset) {
     share.fill([&](int n) {
-      return load_four<K>(matrix, n % GATES * N + unit(), n / GATES * 8 + twin() * 4, unit() < N);
+      return load_four<K>(matrix, n / CHUNKS * N + unit(), n % CHUNKS * 8 + twin() * 4, unit() < N);
     });
   }
 
   DEVICE void multiply(const float* vector, float (&sums)[GATES]) const {
 #pragma unroll
     for (int g = 0; g < GATES; ++g) sums[g] = 0.f;
-#pragma unroll
+#pragma unroll UNROLLED
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
       const float4 v = reinterpret_cast<const float4*>(vector)[2 * chunk + twin()];
 #pragma unroll
       for (int g = 0; g < GATES; ++g) {
-        const float4 w = share.get(chunk * GATES + g);
+        const float4 w = share.get(g * CHUNKS + chunk);
         sums[g] = fmaf(w.w, v.w, fmaf(w.z, v.z, fmaf(w.y, v.y, fmaf(w.x, v.x, sums[g]))));
       }
     }
@@ -98,7 +103,8 @@ struct Columns {
 
   DEVICE Columns(const Weight* matrix, int offset) : share(offset) {
     share.fill([&](int n) {
-      const int place = n / 4 * 32 + threadIdx.x % 8 * 4 + n % 4, gate = place / WIDTH, row = place % WIDTH;
+      const int place = n % CHUNKS * 32 + threadIdx.x % 8 * 4 + n / CHUNKS;
+      const int gate = place / WIDTH, row = place % WIDTH;
       return load_four<K>(matrix, gate * N + row, threadIdx.x / 8 * 4, gate < GATES && row < N);
     });
   }
@@ -111,7 +117,7 @@ struct Columns {
       const float v[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float4 w = share.get(4 * chunk + i);
+        const float4 w = share.get(i * CHUNKS + chunk);
         sum = make_float4(fmaf(w.x, v[i], sum.x), fmaf(w.y, v[i], sum.y), fmaf(w.z, v[i], sum.z),
                           fmaf(w.w, v[i], sum.w));
       }

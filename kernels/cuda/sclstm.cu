@@ -176,7 +176,8 @@ struct Reading {
       sum = group_sum<8>(sum);
       if (wanted == l && part == 0) {
         const i64 at = row * a.D + live.feature(l);
-        sum += l < GROUPS ? widen(ahead) + own_bias : widen(a.reading[at]) + optional(a.bias_r, live.feature(l));
+        if (l < GROUPS) sum += widen(ahead) + own_bias;
+        else sum += widen(a.reading[at]) + optional(a.bias_r, live.feature(l));
         const float r = sigmoid(sum), d = live.state(1 - now)[l] = r * old[l];
         if (a.acts) a.acts[at] = d;
         if (a.history) a.gates[at] = r, a.history[at + a.B * a.D] = d;
@@ -260,7 +261,8 @@ struct Unreading {
 #pragma unroll 1
         for (int j = part; j < H; j += 8) {
 #pragma unroll
-          for (int g = 0; g < 4; ++g) through_gates = fmaf(live.dg(g, j, l), dgates[g * WIDTH + j], through_gates);
+          for (int g = 0; g < 4; ++g)
+            through_gates = fmaf(live.dg(g, j, l), dgates[g * WIDTH + j], through_gates);
         }
         through_gates = group_sum<8>(through_gates);
       }

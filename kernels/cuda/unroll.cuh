@@ -98,6 +98,7 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
   if (twin() == 0) shared_seen[0][unit()] = writes ? h * mask : 0.f, shared_seen[1][unit()] = 0.f;
 
   i64 row = (a.reverse && length ? length - 1 : 0) * a.B + blockIdx.x;
+  const int stride = a.reverse ? -a.B : a.B;
   Operand ahead[G];
   const auto fetch = [&](i64 at) {
 #pragma unroll
@@ -108,7 +109,7 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
   __syncthreads();
 
   for (int step = 0; step < length; ++step) {
-    const i64 next = step + 1 == length ? row : a.reverse ? row - a.B : row + a.B;
+    const i64 next = row + (step + 1 == length ? 0 : stride);
     const float* seen = shared_seen[step % 2];
     float from_x[G], from_h[G], kept[Cell::KEPT];
     side.read(row, next, seen);
@@ -118,7 +119,6 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
       from_x[g] = widen(ahead[g]) + bias_x[g];
       if (Cell::SPLIT) from_h[g] += bias_h[g];
     }
-    fetch(next);
     const float added = side.feed(row, from_x), old = h * mask;
     Cell::forward(from_x, from_h, added, h, c, kept);
     if (writes) {
@@ -130,7 +130,7 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
         for (int n = 0; n < Cell::KEPT; ++n) a.kept[row * (Cell::KEPT * H) + n * H + j] = kept[n];
       }
     }
-    row = next;
+    fetch(row = next);
     __syncthreads();
   }
   if (writes) a.h[own] = h;
@@ -160,6 +160,7 @@ DEVICE void run_backward(const Arguments& a, Side& side) {
   const float mask = optional(a.mask, own, 1.f);
 
   i64 row = (a.reverse || !length ? 0 : length - 1) * a.B + blockIdx.x;
+  const int stride = a.reverse ? a.B : -a.B;
   float kept[Cell::KEPT];
   Operand dy = {};
   const auto fetch = [&](i64 at) {
@@ -172,7 +173,7 @@ DEVICE void run_backward(const Arguments& a, Side& side) {
   __syncthreads();
 
   for (int step = 0; step < length; ++step) {
-    const i64 next = step + 1 == length ? row : a.reverse ? row + a.B : row - a.B;
+    const i64 next = row + (step + 1 == length ? 0 : stride);
     float* stacked = shared_dfrom_h[step % 2];
     float dfrom_x[G], dfrom_h[G];
     dh += widen(dy);

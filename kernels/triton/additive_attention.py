@@ -13,10 +13,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rnnlg_cuda.kernels.triton.functions import OPTIONS, add_mass, coarse_tanh, length_of, load, tanh
+from rnnlg_cuda.kernels.triton.functions import add_mass, coarse_tanh, length_of, load, options, tanh
 
 TILE = tl.constexpr(16)  # sources or queries at a time
 SPAN = tl.constexpr(128)  # of A or E at a time
+OPTIONS = options(warps=4, registers=168)
 
 
 class Sources(NamedTuple):

@@ -77,9 +77,13 @@ def forward(
         layer, from_x, outputs, tape, unroll.Feed(outputs.contexts, p.weight_zh)
     )
     querying, sources = Querying(query_from_x, seen, p.weight_hq, p.lengths, queries), _sources(p, queries)
-    copies = (None, None) if kept is None else (kept.weights, kept.contexts)
     attended = Attended(
-        torch.empty_like(outputs.weights), outputs.weights, outputs.contexts, *copies, p.context_bias
+        scores=torch.empty_like(outputs.weights),
+        weights=outputs.weights,
+        context=outputs.contexts,
+        kept_weights=None if kept is None else kept.weights,
+        kept_context=None if kept is None else kept.contexts,
+        context_bias=p.context_bias,
     )
     with torch.cuda.device_of(p.x):
         for t, following in unroll.forward_order(layer):

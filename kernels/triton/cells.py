@@ -4,6 +4,9 @@
 needs. `added` goes straight into an LSTM's cell state.
 """
 
+# The tuples' lengths differ between cells, and Triton has no way to declare a variable.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 

@@ -1,9 +1,12 @@
-"""Activations and optional loads, for use inside kernels."""
+"""What all kernels share: launch options, activations and optional loads."""
 
 import triton
 import triton.language as tl
 
-OPTIONS = {"enable_fp_fusion": True}  # for every launch, since the default differs between releases
+
+def options(warps: int, registers: int) -> dict[str, int]:
+    """Fusion's default differs between releases. With no register limit, ptxas spills to gain occupancy."""
+    return {"num_warps": warps, "maxnreg": registers, "enable_fp_fusion": True}
 
 
 @triton.jit

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rnnlg_cuda.kernels.triton.functions import OPTIONS, add_mass, load
+from rnnlg_cuda.kernels.triton.functions import add_mass, load, options
 
 
 class Softmax(NamedTuple):
@@ -69,7 +69,7 @@ def loss_backward(
 
 def _settings(V: int) -> dict[str, Any]:
     span = min(max(1 << (V - 1).bit_length(), 128), 4096)
-    return {"V": V, "SPAN": span, "num_warps": 8 if span > 1024 else 4, **OPTIONS}
+    return {"V": V, "SPAN": span, **options(warps=8 if span > 1024 else 4, registers=128)}
 
 
 def forward(p: Softmax, losses: Tensor) -> None:

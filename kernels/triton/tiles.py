@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from rnnlg_cuda.kernels.triton.functions import OPTIONS, load
+from rnnlg_cuda.kernels.triton.functions import load, options
 
 ROWS = tl.constexpr(32)
 COLUMNS = tl.constexpr(16)
@@ -23,7 +23,7 @@ def grid(B: int, width: int) -> tuple[int, int]:
 def settings(dtype: torch.dtype) -> dict[str, Any]:
     """float32 products use tf32 exactly when PyTorch's own matrix products do."""
     exact = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    return {"PRECISION": "ieee" if exact else "tf32", "num_warps": 4, "num_stages": 4, **OPTIONS}
+    return {"PRECISION": "ieee" if exact else "tf32", "num_stages": 4, **options(warps=4, registers=255)}
 
 
 @triton.jit

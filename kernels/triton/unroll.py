@@ -9,6 +9,9 @@ Any H will do. `sclstm` and `attention_decoder` add products of their own throug
 without one, its width F is 0.
 """
 
+# The tuples' lengths differ between cells, and Triton has no way to declare a variable.
+# mypy: disable-error-code="assignment"
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

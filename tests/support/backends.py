@@ -34,7 +34,8 @@ BACKENDS = {
     "gpu_stepped": Backend("gpu_stepped", device="cuda"),  # Triton's step kernels at every size
 }
 ON_A_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "gpu_stepped")]
-PARAMETERS = ["interpreted"] if interpreter.ACTIVE else ["eager", "cpu", "emulated", *ON_A_GPU]
+GPU_BACK_END = ["interpreted"] if interpreter.ACTIVE else ["emulated", *ON_A_GPU]
+PARAMETERS = GPU_BACK_END if interpreter.ACTIVE else ["eager", "cpu", *GPU_BACK_END]
 
 
 @contextmanager

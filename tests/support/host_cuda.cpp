@@ -1,7 +1,7 @@
 // Runs one kernel launch on the host: a fiber for each CUDA thread, and one block after another.
 //
-// Standard input holds 8-byte words: kernel, blocks, threads, dynamic shared bytes, the struct's size in words
-// and the struct; then the number of arrays, and for each its address in the caller, its size and its bytes.
+// Standard input holds 8-byte words: kernel, blocks, threads, dynamic shared bytes, the struct's size in
+// words and the struct; then the number of arrays, and for each its address in the caller, size and bytes.
 // Every array gets an allocation of exactly its size. All are written back to standard output.
 //
 // A warp runs as far as it can before the next one starts, which is the schedule least kind to a missing
@@ -94,7 +94,8 @@ void fiber_main() {
 
 void require_together(int first, int count, const char* what) {
   for (int n = first; n < first + count; ++n)
-    if (fibers[n].wait != fibers[first].wait || fibers[n].line != fibers[first].line) fail(what, fibers[n].line);
+    if (fibers[n].wait != fibers[first].wait || fibers[n].line != fibers[first].line)
+      fail(what, fibers[n].line);
 }
 
 void run_block() {
@@ -160,7 +161,8 @@ int main() {
   const Word blocks = read_word();
   threads = read_word();
   const Word shared_bytes = read_word(), words = read_word();
-  if (blocks < 1 || blocks >> 31 || threads < 1 || threads > MOST_THREADS || threads % 32) fail("bad geometry");
+  if (blocks < 1 || blocks >> 31 || threads < 1 || threads > MOST_THREADS || threads % 32)
+    fail("bad geometry");
   read_bytes(parameter, 8 * words);
 
   static struct { void* bytes; Word size; } arrays[512];

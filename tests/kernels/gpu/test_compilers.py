@@ -1,0 +1,134 @@
+"""The launchers' own specialisations, compiled by NVRTC and Triton for cards that need not be here."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from bench import gpu_resources
+from bench.gpu_resources import CASES, SHARED_LIMITS, Case
+from rnnlg_cuda.kernels.cuda import attention_decoder, recurrence, sclstm
+from rnnlg_cuda.kernels.cuda.program import FOLDER
+
+ARCHITECTURES = [80, 90]
+
+
+def named(start):
+    (case,) = (case for case in CASES if case.name.startswith(start))
+    return case
+
+
+@pytest.fixture(autouse=True)
+def compilers():
+    pytest.importorskip("triton", reason="needs Triton (the gpu-checks extra)")
+    cupy = pytest.importorskip("cupy", reason="needs CuPy (the gpu-checks extra)")
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError):
+        pytest.skip("needs NVRTC (the gpu-checks extra)")
+
+
+def assert_fits(survey):
+    assert survey["kernels"]
+    for kernel in survey["kernels"]:
+        # CUDA launchers ask the card for its limit; Triton kernels must fit the smallest card.
+        limit = SHARED_LIMITS[survey["arch"]] if kernel["language"] == "CUDA" else min(SHARED_LIMITS.values())
+        assert kernel["spilled"] == 0 and kernel["shared"] <= limit, (survey["case"], kernel)
+        # A multiprocessor's four schedulers have 16,384 registers each, handed out in eights.
+        assert -(-kernel["threads"] // 128) * 32 * -(-kernel["registers"] // 8) * 8 <= 16_384, kernel
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_kernels_fit_and_do_not_spill(case, arch):
+    assert_fits(gpu_resources.survey(case, arch))
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_the_oldest_supported_triton(arch, pytestconfig):
+    if not os.environ.get("RNNLG_OLD_TRITON"):
+        pytest.skip("RNNLG_OLD_TRITON does not name a folder with Triton 3.6.0")
+    done = subprocess.run(
+        [sys.executable, "-m", "bench.gpu_resources", "--json", "--only", "Triton", "--arch", str(arch)],
+        cwd=pytestconfig.rootpath,
+        env=os.environ | {"PYTHONPATH": os.environ["RNNLG_OLD_TRITON"]},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    report = json.loads(done.stdout)
+    assert report["versions"]["Triton"] == "3.6.0" and len(report["cases"]) >= 8
+    for survey in report["cases"]:
+        assert_fits(survey)
+
+
+def launched(case, **settings):
+    passes = gpu_resources.trace(case, **settings).values()
+    return {kernel for launches in passes for kernel in launches.kernels}
+
+
+def test_the_cases_reach_every_kernel():
+    written = set()
+    for path in FOLDER.glob("*.cu"):
+        written |= set(re.findall(r"__global__ .* (\w+)\(const", path.read_text("utf-8")))
+    for path in (FOLDER.parent / "triton").glob("*.py"):  # a jitted function that returns nothing
+        written |= set(re.findall(r"@triton.jit.*\ndef (\w+)\([^)]*\) -> None", path.read_text("utf-8")))
+    assert {kernel.name for case in CASES for kernel in launched(case)} == written
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_new_length_or_batch_compiles_nothing(case):
+    def compiled(case, T, B):
+        return {getattr(kernel, "program", kernel) for kernel in launched(case, T=T, B=B)}
+
+    first = compiled(case, T=2, B=3)
+    for T, B, S in [(1, 1, 1), (1, 48, 16), (16, 1, 5)]:  # Triton singles out 1 and multiples of 16
+        assert compiled(case._replace(sizes=case.sizes | {"S": S}), T, B) == first
+
+
+@pytest.mark.parametrize(
+    "case", ["recurrence lstm H=1024 float16", "attention_decoder gru", "additive_attention"]
+)
+def test_inference_compiles(case):
+    for kernel in launched(named(case), training=False):
+        assert gpu_resources.resources(kernel, 90).spilled == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "tf32", "float16"])
+def test_tensor_cores_follow_torchs_precision_setting(dtype):
+    (case,) = (c for c in CASES if c.dtype == dtype and c.operation == "recurrence" and c.sizes["H"] > 128)
+    assert {"mma" in kernel.asm["ptx"] for kernel in launched(case)} == {dtype != "float32"}
+
+
+def test_plans_bound_the_static_shared_memory():
+    """Whether a layer fits a card is decided before anything is compiled."""
+    plans = [
+        recurrence._plan("lstm", torch.float32, 128),
+        sclstm._plan(torch.float32, 128, False),
+        sclstm._plan(torch.bfloat16, 80, True),
+        attention_decoder._plan("lstm", torch.float32, 80, 80, 80, 10),
+    ]
+    for plan in plans:
+        for name in plan.program.kernels:
+            used = gpu_resources.resources(plan.kernel(name), 90).shared - plan.dynamic_shared
+            assert used <= plan.static_shared <= 48 * 1024
+
+
+@pytest.mark.parametrize(
+    ("case", "arch", "per_step"),
+    [
+        (Case("sclstm", {"H": 80, "D": 3000}, (False, True)), 86, False),
+        (Case("sclstm", {"H": 128, "D": 139}, (False, True)), 86, False),
+        (Case("recurrence", {"H": 128}, ("lstm", False)), 86, False),
+        (named("attention_decoder lstm H=80"), 80, False),
+        (named("attention_decoder lstm H=80"), 86, True),
+    ],
+    ids=lambda value: getattr(value, "name", None),
+)
+def test_small_layers_take_one_launch_where_the_card_has_room(case, arch, per_step):
+    launches = [len(found.kernels) for found in gpu_resources.trace(case, arch, T=4).values()]
+    assert min(launches) >= 4 if per_step else launches == [1, 1]

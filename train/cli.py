@@ -2,10 +2,11 @@
 
 import io
 import os
+import re
 import sys
 from contextlib import redirect_stderr
+from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
-from itertools import takewhile
 from typing import Any
 
 from rnnlg_cuda import BackendError, InputError, __version__
@@ -60,10 +61,26 @@ def parse(name: str, arguments: list[str], defaults: Any = None) -> Any:
     except SystemExit as stop:
         if not stop.code:
             raise
-        # tyro draws a box; the cause is its first section.
-        lines = [line.strip("│ ") for line in Text.from_ansi(boxed.getvalue()).plain.splitlines()[1:]]
-        cause = " ".join(takewhile(lambda line: line[:1] not in "─╰", filter(None, lines)))
+        # tyro draws a titled box; the cause is its first section.
+        _, *lines = Text.from_ansi(boxed.getvalue()).plain.strip().splitlines()
+        sections = re.split(r"[─-]{8,}", " ".join(line.strip("│ ") for line in lines))
+        cause = next(filter(None, (section.strip("╰╯ ") for section in sections)), "bad options")
         raise InputError(f"{cause} (see rnnlg {name} --help)") from None
+
+
+def _with_switches(chosen: Any, source: Any) -> Any:
+    """Turns on the switches that `source` has on, or with no source turns all off.
+
+    tyro would rename a switch whose default is on to --no-..., so it only ever sees them off.
+    """
+    changes: dict[str, Any] = {}
+    for field in fields(chosen):
+        value, other = getattr(chosen, field.name), getattr(source, field.name, None)
+        if is_dataclass(value):
+            changes[field.name] = _with_switches(value, other)
+        elif isinstance(value, bool):
+            changes[field.name] = source is not None and (value or other)
+    return replace(chosen, **changes)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -79,7 +96,7 @@ def _dispatch(arguments: list[str]) -> int:
     command = import_module(f"train.commands.{COMMANDS[name][1]}")
     # Flags that were not given take the values that a saved run has, so they are read again over those.
     if hasattr(command, "saved_defaults") and (defaults := command.saved_defaults(name, chosen)):
-        chosen = parse(name, rest, defaults)
+        chosen = _with_switches(parse(name, rest, _with_switches(defaults, None)), defaults)
     return command.run(name, chosen) or 0
 
 

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,17 @@ from torch import Tensor
 from rnnlg_cuda.graphs import Replayer
 from rnnlg_cuda.models.network import Network
 from rnnlg_cuda.models.sentences import bucketed
+from rnnlg_cuda.ops.adamw import AdamW
 from train.objectives import Objective
-from train.optimiser import AdamW, one_cycle
+
+WARM_UP = 0.3
+
+
+def one_cycle(peak: float, progress: float) -> float:
+    """Half a cosine up from a 25th of the peak, and half a cosine down to zero."""
+    if progress < WARM_UP:
+        return peak * (1 - 0.96 * (1 + math.cos(math.pi * progress / WARM_UP)) / 2)
+    return peak * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
 
 
 class Trainer:

@@ -24,7 +24,9 @@ def _over_words(act: str, words: Sequence[str], height: float) -> tuple[Figure, 
     width = max(7, 2.5 + 0.38 * len(words))
     figure = Figure(figsize=(width, height), layout="constrained")
     axes = figure.subplots()
-    axes.set_xticks(range(len(words)), words, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_xticks(
+        range(len(words)), words, rotation=45, ha="right", rotation_mode="anchor", parse_math=False
+    )
     figure.suptitle(textwrap.fill(act, int(width * 12)), fontsize=10, parse_math=False)
     return figure, axes
 
@@ -32,7 +34,9 @@ def _over_words(act: str, words: Sequence[str], height: float) -> tuple[Figure, 
 def gates(act: str, words: Sequence[str], features: Sequence[str], values: np.ndarray) -> Figure:
     figure, axes = _over_words(act, words, 3.8)
     lines = axes.plot(values, marker="o", markersize=4, linewidth=2, alpha=0.85)
-    for text in axes.legend(lines, features, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False).get_texts():
+    for text in axes.legend(
+        lines, features, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+    ).get_texts():
         text.set_parse_math(False)
     axes.set(ylim=(-0.04, 1.04), ylabel="left to say, after each word")
     axes.spines[["top", "right"]].set_visible(False)
@@ -51,7 +55,9 @@ def attention(act: str, words: Sequence[str], features: Sequence[str], weights: 
 def learning_curves(names: Sequence[str], history: Sequence[dict[str, Any]], discriminative: bool) -> Figure:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     units = ["negated reward"] * 2 if discriminative else ["cost a sentence", "nats a token"]
-    for axes, key, title, unit in zip(figure.subplots(1, 2), ("train", "valid"), ("training", "validation"), units, strict=True):
+    for axes, key, title, unit in zip(
+        figure.subplots(1, 2), ("train", "valid"), ("training", "validation"), units, strict=True
+    ):
         for index, name in enumerate(names):
             if rows := [row for row in history if row["network"] == index]:
                 axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".", label=name)

@@ -21,7 +21,9 @@ def _error(found: torch.Tensor, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found.detach().cpu().numpy() - expected) / np.linalg.norm(expected))
 
 
-def _against_reference(name: str, device: torch.device, sizes: dict[str, tuple[int, ...]], options: dict[str, Any]) -> float:
+def _against_reference(
+    name: str, device: torch.device, sizes: dict[str, tuple[int, ...]], options: dict[str, Any]
+) -> float:
     """`sizes` gives the inputs from which the signature derives the shapes of all the others."""
     op = next(v for v in vars(import_module(f"rnnlg_cuda.ops.{name}")).values() if isinstance(v, FusedOp))
     Inputs, chosen = op.signature.Inputs, op.signature.Options(**options)
@@ -31,15 +33,24 @@ def _against_reference(name: str, device: torch.device, sizes: dict[str, tuple[i
         if field.endswith("lengths") or field == "targets":
             arrays[field] = rng.integers(1, min(T, S) + 1, shape)
         elif field != "c0" or options.get("cell", "lstm") == "lstm":
-            arrays[field] = rng.normal(size=shape) * (shape[-1] ** -0.5 if field.startswith("weight") else 0.5)
+            arrays[field] = rng.normal(size=shape) * (
+                shape[-1] ** -0.5 if field.startswith("weight") else 0.5
+            )
     reference = import_module(f"rnnlg_cuda.reference.{name}")
     expected, cache = reference.forward(arrays, **{key: options[key] for key in options.keys() & {"cell"}})
 
-    tensors = {field: torch.tensor(a, dtype=torch.float32 if a.dtype == float else None, device=device) for field, a in arrays.items()}
-    learnt = {field: t.requires_grad_() for field, t in tensors.items() if t.is_floating_point() and field != "mask"}
+    tensors = {
+        field: torch.tensor(a, dtype=torch.float32 if a.dtype == float else None, device=device)
+        for field, a in arrays.items()
+    }
+    learnt = {
+        field: t.requires_grad_() for field, t in tensors.items() if t.is_floating_point() and field != "mask"
+    }
     results = {key: t for key, t in op(Inputs(**tensors), chosen)._asdict().items() if t is not None}
     seeds = {key: rng.normal(size=result.shape) for key, result in results.items()}
-    torch.autograd.backward(list(results.values()), [torch.tensor(seeds[key]).to(t) for key, t in results.items()])
+    torch.autograd.backward(
+        list(results.values()), [torch.tensor(seeds[key]).to(t) for key, t in results.items()]
+    )
     gradients = reference.backward(cache, seeds)
     errors = [_error(result, expected[key]) for key, result in results.items()]
     return float(np.max(errors + [_error(tensor.grad, gradients[field]) for field, tensor in learnt.items()]))
@@ -50,7 +61,9 @@ def _beam(device: torch.device) -> float:
     logits, scores, banned = rng.normal(size=(B, 4, V)), rng.normal(size=(B, 4)), rng.random((B, 4, V)) < 0.5
     floats = (torch.tensor(array, dtype=torch.float32, device=device) for array in (logits, scores))
     found = ops.beam_topk(next(floats), next(floats), 6, torch.tensor(banned, device=device))
-    return float(np.max([_error(*pair) for pair in zip(found, beam_topk(logits, scores, 6, banned), strict=True)]))
+    return float(
+        np.max([_error(*pair) for pair in zip(found, beam_topk(logits, scores, 6, banned), strict=True)])
+    )
 
 
 def kernel_errors(device: torch.device) -> Iterator[tuple[str, float]]:
@@ -62,8 +75,14 @@ def kernel_errors(device: torch.device) -> Iterator[tuple[str, float]]:
         options = {"dense": True, "return_acts": True}
         yield f"sclstm, H = {H}", _against_reference("sclstm", device, layer | {"weight_dc": (D,)}, options)
         sizes = layer | {"values": (B, S, E), "weight_hq": (A,)}
-        yield f"attention decoder, H = {H}", _against_reference("attention_decoder", device, sizes, {"cell": "lstm"})
+        yield (
+            f"attention decoder, H = {H}",
+            _against_reference("attention_decoder", device, sizes, {"cell": "lstm"}),
+        )
     yield "gate cost", _against_reference("gate_cost", device, {"acts": (T, B, D)}, {})
-    yield "attention", _against_reference("additive_attention", device, {"query": (B, T, A), "values": (B, S, E)}, {})
+    yield (
+        "attention",
+        _against_reference("additive_attention", device, {"query": (B, T, A), "values": (B, S, E)}, {}),
+    )
     yield "output loss", _against_reference("output_loss", device, {"hidden": (T * B, I), "weight": (V,)}, {})
     yield "beam pruning", _beam(device)

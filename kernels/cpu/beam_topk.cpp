@@ -25,7 +25,9 @@ void run(const Call& call, Scratch& scratch) {
             lists[task].reset(k);
             for (int64_t parent = K * part / parts; parent < K * (part + 1) / parts; ++parent) {
                 const int64_t row = b * K + parent;
-                lists[task].offer_parent(call.logits + row * V, V, call.scores[row], parent, row_of(call.banned, row, V));
+                const bool* banned = row_of(call.banned, row, V);
+                const auto allowed = [=](int64_t token) { return !(banned && banned[token]); };
+                lists[task].offer_parent(call.logits + row * V, V, call.scores[row], parent, allowed);
             }
         }
         const Range mine = share(B);

@@ -6,8 +6,8 @@ order of its C++ `Call` struct, whose size it checks.
 
 import ctypes
 from array import array
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,20 +30,20 @@ def problem() -> str | None:
 
 
 @cache
-def _entry(name: str) -> Any:
+def _entry(name: str) -> Callable[["array[int]"], int]:
     library = _library()
     if isinstance(library, str):
         raise BackendError(library)
     function = library[f"rnnlg_{name}"]
     function.argtypes = ctypes.c_void_p, ctypes.c_int64
-    return function
+    return lambda words: function(*words.buffer_info())
 
 
 def call(name: str, integers: tuple[int, ...], *tensors: Tensor | None) -> None:
     words = array(
         "q", [torch.get_num_threads(), *integers, *[0 if t is None else t.data_ptr() for t in tensors]]
     )
-    status = _entry(name)(*words.buffer_info())
+    status = _entry(name)(words)
     if status == 1:
         raise MemoryError(f"{name} could not allocate its scratch memory")
     if status:

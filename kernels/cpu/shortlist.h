@@ -30,7 +30,8 @@ struct Shortlist {
         scores[i] = score, indices[i] = index;
     }
 
-    void offer_parent(const float* logits, int64_t V, float score, int64_t parent, const bool* banned) {
+    template <class Allowed>
+    void offer_parent(const float* logits, int64_t V, float score, int64_t parent, Allowed allowed) {
         if (score == -INFINITY) return;
         const float top = row_maximum(logits, V);
         if (top == -INFINITY && std::all_of(logits, logits + V, [](float x) { return x == -INFINITY; })) return;
@@ -40,7 +41,7 @@ struct Shortlist {
             const vec totals = load(logits + j, V - j) - top - log_sum + score;
             for (unsigned lanes = not_at_most(totals, splat(scores[k - 1])); lanes; lanes &= lanes - 1) {
                 const int lane = __builtin_ctz(lanes);
-                if (j + lane < V && !(banned && banned[j + lane])) offer(totals[lane], parent * V + j + lane);
+                if (j + lane < V && allowed(j + lane)) offer(totals[lane], parent * V + j + lane);
             }
         }
     }

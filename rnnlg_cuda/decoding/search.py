@@ -58,6 +58,8 @@ class Search:
         scores = torch.zeros(B, 1, device=device)
         inputs = torch.arange(B, device=device)
         rules = self.constraint.start(device, self.max_length) if self.constraint else ()
+        if rules and len(rules[0]) != B:
+            raise ValueError(f"the constraint is for {len(rules[0])} inputs, and there are {B}")
         room, first = inputs.new_full((), self.max_length - 1), torch.full_like(inputs, self.start)
         frontier = Frontier(room, inputs, torch.zeros_like(inputs), scores, first, state, rules)
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rnnlg_cuda.decoding import Hypothesis, SlotComplete, beam_search, sample
+from rnnlg_cuda.decoding import Hypothesis, SlotComplete, beam_search, sample, sclstm_search
 from rnnlg_cuda.models.ensemble import Ensemble
 from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.models.sclstm import ScLstm
 from rnnlg_cuda.models.sentences import Sentences
 from rnnlg_cuda.models.writer import Writer
 from rnnlg_cuda.options import Decoding
@@ -82,17 +83,28 @@ def propose(
 def _search(
     writers: Sequence[Writer], codec: Codec, meanings: list[Meaning], options: Decoding, cuda_graph: bool
 ) -> list[list[Hypothesis]]:
-    model = Ensemble(writers, meanings)
     constrained = options.constraint == "slots"
     owed = [dict(meaning.owed) if constrained else {} for meaning in meanings]
-    restricted = (UNK, *codec.restricted) if constrained else (UNK,)
+    constraint = SlotComplete(
+        owed, (UNK, *codec.restricted) if constrained else (UNK,), len(codec.vocabulary), EOS
+    )
+    beam, wanted = (options.beam, options.candidates) if options.decode == "beam" else (1, 1)
+    first, whole = writers[0], sclstm_search.Options(beam, wanted, options.max_length, EOS)
+    alone = len(writers) == 1 and options.decode != "sample"
+    if alone and isinstance(first, ScLstm) and sclstm_search.applies(first.words, whole):
+        found = sclstm_search.sclstm_search(
+            first.tensors(meanings), constraint, whole, options.length_penalty
+        )
+        return [hypotheses[:wanted] for hypotheses in found]
+
+    model = Ensemble(writers, meanings)
     shared: dict[str, Any] = {
         "start": EOS,
         "end": EOS,
         "max_length": options.max_length,
         "length_penalty": options.length_penalty,
         "context": model.context,
-        "constraint": SlotComplete(owed, restricted, len(codec.vocabulary), EOS),
+        "constraint": constraint,
         "cuda_graph": cuda_graph,
     }
     if options.decode == "sample":
@@ -100,5 +112,4 @@ def _search(
         seeds = [options.sample_seed << 32 | zlib.crc32(key) for key in keys]
         shared |= {"draws": options.candidates, "temperature": options.temperature, "top_k": options.top_k}
         return sample(model.step, model.state, seeds=seeds, **shared)
-    beam, wanted = (options.beam, options.candidates) if options.decode == "beam" else (1, 1)
     return beam_search(model.step, model.state, beam=beam, candidates=wanted, n_best=wanted, **shared)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.models.acts import Acts, Sizes, act_tensors
+from rnnlg_cuda.ops.dropout_mask import dropout_mask
 from rnnlg_cuda.options import Architecture
 from rnnlg_cuda.text import Meaning
 
@@ -47,9 +48,7 @@ class Network(torch.nn.Module):
         """(2,T,B,H): one mask for the embeddings and one for the outputs."""
         if not self.training or not self.dropout:
             return None
-        return torch.nn.functional.dropout(
-            self.words.new_ones(2, *batch.words.shape, self.hidden), self.dropout
-        )
+        return dropout_mask(self.words, (2, *batch.words.shape, self.hidden), self.dropout)
 
     def forward(self, batch: Batch) -> Losses:
         return self.losses(batch, self.dropout_masks(batch))

@@ -1,5 +1,7 @@
 """The SC-LSTM generator (Wen et al. 2015), which learns when each part of the act has been said."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 from torch.nn.functional import embedding
 
@@ -8,6 +10,7 @@ from rnnlg_cuda.models.acts import Acts, Sizes
 from rnnlg_cuda.models.network import Batch
 from rnnlg_cuda.models.writer import Ran, Tensors, Writer
 from rnnlg_cuda.options import Architecture
+from rnnlg_cuda.text import Meaning
 
 
 class ScLstm(Writer):
@@ -32,3 +35,15 @@ class ScLstm(Writer):
     def extra_cost(self, batch: Batch, ran: Ran) -> Tensor | None:
         assert ran.trace is not None
         return ops.gate_cost(ran.trace, batch.acts["d0"], batch.lengths)
+
+    def tensors(self, meanings: Sequence[Meaning]) -> tuple[Tensor | None, ...]:
+        """The weights and acts that `decoding.sclstm_search` takes."""
+        acts, output = self.acts(meanings), self.output
+        return (
+            self.words,
+            *self.layer._weights(),
+            output.weight,
+            output.bias,
+            acts["d0"],
+            self.types[acts["type"]],
+        )

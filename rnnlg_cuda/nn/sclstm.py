@@ -65,9 +65,13 @@ class SCLSTMBase(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, {self.act_size}"
 
+    def _weights(self) -> tuple[Tensor | None, ...]:
+        """In the order of the kernels' inputs."""
+        matrices = self.weight_ih, self.weight_hh, self.weight_ir, self.weight_hr, self.weight_dc
+        return *matrices, self.bias, self.bias_r, self.weight_dg, self.weight_dr
+
     def _inputs(self, x: Tensor, d0: Tensor, *per_call: Tensor | None) -> Inputs:
-        weights = self.weight_ih, self.weight_hh, self.weight_ir, self.weight_hr, self.weight_dc
-        return Inputs(x, d0, *weights, self.bias, self.bias_r, self.weight_dg, self.weight_dr, *per_call)
+        return Inputs._make((x, d0, *self._weights(), *per_call))
 
 
 class SCLSTM(SCLSTMBase):
@@ -144,5 +148,5 @@ class SCLSTMCell(SCLSTMBase):
         steps, (h, c, d, *extra) = one_step(
             x, self.input_size, state if act_bias is None else (*state, act_bias)
         )
-        _, h, c, d, _ = sclstm(self._inputs(steps, d, extra[0] if extra else None, h, c))
+        _, h, c, d, _ = sclstm(self._inputs(steps, d, extra[0] if extra else None, h, c, None, None))
         return (h, c, d) if x.dim() == 2 else (h[0], c[0], d[0])

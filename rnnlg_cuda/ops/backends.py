@@ -75,3 +75,10 @@ def fused_operand_dtype(choice: Mode, device_type: str, dtype: torch.dtype) -> t
 
 # All that `torch.compiler.assume_constant_result` does, without its second-long import of Dynamo.
 fused_operand_dtype._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def has_cpu_kernels(tensor: torch.Tensor) -> bool:
+    """For the helpers that have a kernel on the CPU only, where torch's own are slow, and no gradient."""
+    if not tensor.is_cpu or tensor.dtype != torch.float32 or torch.compiler.is_compiling():
+        return False
+    return PACKAGES["cpu"].endswith(".cpu") and fused_operand_dtype(mode, "cpu", tensor.dtype) is not None

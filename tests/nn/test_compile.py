@@ -44,11 +44,11 @@ def test_one_graph_serves_every_length_and_batch(device):
         )
         results = []
         for function in (compiled, model):
-            loss = function(*[t.to(device) for t in inputs])
+            with torch.compiler.set_stance("default" if T == 11 else "fail_on_recompile"):
+                loss = function(*[t.to(device) for t in inputs])
             results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
         for found, expected in zip(*results, strict=True):
             assert_close(found, expected)
-    assert counter.frame_count == 1
     assert "rnnlg_cuda.sclstm" in str(counter.graphs[0].code)
 
 

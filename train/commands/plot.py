@@ -25,9 +25,14 @@ def _showcase(run: Path, codec: Codec) -> Act:
     if not (run / runs.OUTPUTS).exists():
         raise InputError(f"{run} has no test outputs to take an act from; give --act")
     try:
-        acts = [parse_act(json.loads(line)["act"]) for line in read_text(run / runs.OUTPUTS).split("\n") if line]
+        acts = [
+            parse_act(json.loads(line)["act"]) for line in read_text(run / runs.OUTPUTS).split("\n") if line
+        ]
         known = [act for act in acts if not codec.unseen(act)]
-        return min(known, key=lambda act: (abs(len({item.slot for item in act.items}) - SHOWCASE_SLOTS), len(act.items)))
+        return min(
+            known,
+            key=lambda act: (abs(len({item.slot for item in act.items}) - SHOWCASE_SLOTS), len(act.items)),
+        )
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{run / runs.OUTPUTS} has no act that the model knows; give --act") from None
 
@@ -43,7 +48,10 @@ def trace(bundle: Bundle, act: Act) -> tuple[list[str], list[str], np.ndarray]:
     assert values is not None
     columns = list(meaning.features) if "d0" in network.FIELDS else list(range(len(meaning.features)))
     pairs = (codec.ontology.features[feature] for feature in meaning.features)
-    features = [slot if value == "_1" else f"{slot} = {value.replace('_', 'value ', value[0] == '_')}" for slot, value in pairs]
+    features = [
+        slot if value == "_1" else f"{slot} = {value.replace('_', 'value ', value[0] == '_')}"
+        for slot, value in pairs
+    ]
     words = [codec.vocabulary.tokens[index].removeprefix("##").removesuffix("@@") for index in ids]
     return ["(start)", *words, "(end)"], features, values[:, 0, columns].numpy()
 

@@ -43,8 +43,13 @@ class Config:
         """One of `allowed`, the first by default."""
         value = self.get(section, key, str.lower, allowed[0])
         if value not in allowed:
-            raise InputError(f"{self.path}: [{section}] {key} must be one of {', '.join(allowed)}, not {value!r}")
+            raise InputError(
+                f"{self.path}: [{section}] {key} must be one of {', '.join(allowed)}, not {value!r}"
+            )
         return value
 
-    def unread(self) -> list[tuple[str, str]]:
-        return [(name, key) for name, keys in self._sections.items() for key in keys if (name, key) not in self._read]
+    def unread(self) -> list[str]:
+        """The keys that were not read, but for those of a baseline that is not being run."""
+        used = {section for section, _ in self._read}
+        sections = [name for name in self._sections if name in used or name not in ("knn", "ngram")]
+        return [key for name in sections for key in self._sections[name] if (name, key) not in self._read]

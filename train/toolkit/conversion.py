@@ -35,7 +35,9 @@ def _sclstm(H: int, types: int, G: Array, R: Array, C: Array, F: Array) -> Array
     gates = np.split(_gates(np.concatenate([G, candidate], axis=1)), [H, 2 * H], axis=1)
     names = "weight_ih", "weight_hh", "weight_dg", "weight_ir", "weight_hr", "weight_dr", "weight_dc"
     weights = *gates, *np.split(R.T, [H, 2 * H], axis=1), F[types:].T
-    return {f"layer.{name}": weight for name, weight in zip(names, weights, strict=True)} | {"types": _types(F[:types])}
+    return {f"layer.{name}": weight for name, weight in zip(names, weights, strict=True)} | {
+        "types": _types(F[:types])
+    }
 
 
 def _hlstm(H: int, types: int, G: Array, F: Array) -> Arrays:
@@ -79,7 +81,9 @@ def convert(path: Path, vocab: Path | None = None, features: Path | None = None)
 
     codec = Codec.from_toolkit(read_text(vocab).split(), read_text(features).splitlines(), domain)
     if len(codec.vocabulary) != len(E):
-        raise InputError(f"{path} has {len(E)} words, but {vocab} has {len(codec.vocabulary)}; give its own with --vocab")
+        raise InputError(
+            f"{path} has {len(E)} words, but {vocab} has {len(codec.vocabulary)}; give its own with --vocab"
+        )
     bundle = Bundle.fresh([name], codec, Architecture(hidden=H, gates_see_act=name == "sclstm"), Decoding())
     try:
         weights = converter(H, len(codec.ontology.types), *core) | {"words": sigmoid(E), "output.weight": O.T}
@@ -89,5 +93,7 @@ def convert(path: Path, vocab: Path | None = None, features: Path | None = None)
                 raise ValueError(key)
             ours.copy_(torch.from_numpy(theirs.astype(np.float32)))
     except (TypeError, ValueError, IndexError):
-        raise InputError(f"{path}: its weights are not finite, or do not fit {features}; give its own with --features") from None
+        raise InputError(
+            f"{path}: its weights are not finite, or do not fit {features}; give its own with --features"
+        ) from None
     return bundle, domain

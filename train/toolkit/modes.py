@@ -22,7 +22,13 @@ from train.toolkit.config import Config
 
 # Keys that this project's own recipe replaces, and with what.
 OVERRIDDEN = {
-    "AdamW with a one-cycle rate and its own weight decay": ("lr", "lr_decay", "lr_divide", "min_impr", "beta"),
+    "AdamW with a one-cycle rate and its own weight decay": (
+        "lr",
+        "lr_decay",
+        "lr_divide",
+        "min_impr",
+        "beta",
+    ),
     "batches of 32": ("batch",),
     "the training data's own vocabulary, or the saved model's": ("vocab",),
     "the benchmark's built-in slot and keyword lists": ("detectpairs",),
@@ -48,11 +54,13 @@ def _source(config: Config, section: str) -> dict[str, Any]:
 
 
 def _report_unread(config: Config) -> None:
-    unread = [key for _, key in config.unread()]
+    unread = config.unread()
     for replacement, keys in OVERRIDDEN.items():
         if found := [key for key in keys if key in unread]:
             notice(f"overridden by {replacement}: {', '.join(found)}")
-    if ignored := [key for key in dict.fromkeys(unread) if not any(key in keys for keys in OVERRIDDEN.values())]:
+    if ignored := [
+        key for key in dict.fromkeys(unread) if not any(key in keys for keys in OVERRIDDEN.values())
+    ]:
         notice(f"ignored: {', '.join(ignored)}")
 
 
@@ -66,7 +74,9 @@ def _baseline(config: Config, mode: str) -> None:
     options: Knn | Ngram = Knn(**shared)
     if mode == "ngram":
         defaults = {"ngram": 5, "rho": 3, "overgen": 20, "beamwidth": 10}
-        options = Ngram(**shared, baseline=NgramOptions(*(config.get(mode, k, int, d) for k, d in defaults.items())))
+        options = Ngram(
+            **shared, baseline=NgramOptions(*(config.get(mode, k, int, d) for k, d in defaults.items()))
+        )
     _report_unread(config)
     baseline.run(mode, options, source)
 
@@ -80,7 +90,9 @@ def _decoding(config: Config) -> Decoding:
 
 def _current_run(model: Path, folder: Path, config: Config) -> Path | None:
     """The latest finished run, or else the toolkit's own saved model, imported."""
-    finished = [path.parent for path in folder.glob(f"run-*/{runs.METRICS}") if path.parent.name[4:].isdecimal()]
+    finished = [
+        path.parent for path in folder.glob(f"run-*/{runs.METRICS}") if path.parent.name[4:].isdecimal()
+    ]
     if finished:
         return max(finished, key=lambda path: int(path.name[4:]))
     if not model.exists():
@@ -97,7 +109,9 @@ def _neural(config: Config, mode: str) -> None:
     current = _current_run(model, folder, config)
     discriminative = mode != "test" and config.choice("train_mode", "obj", "ml", "dt") == "dt"
     if current is None and (mode != "train" or discriminative):
-        raise InputError(f"there is no model at {model} and no finished run in {folder}; train one with obj = ml first")
+        raise InputError(
+            f"there is no model at {model} and no finished run in {folder}; train one with obj = ml first"
+        )
     if current and mode == "test":
         _report_unread(config)
         notice(f"testing {current}")
@@ -122,4 +136,8 @@ def _neural(config: Config, mode: str) -> None:
     _report_unread(config)
     last = runs.latest("run", folder)
     out = last if last and not (last / runs.METRICS).exists() else runs.new_folder("run", folder)
-    neural.run(name, Train(out, resume=True, n_best=n_best, recipe=recipe, architecture=architecture, decoding=decoding), source)
+    neural.run(
+        name,
+        Train(out, resume=True, n_best=n_best, recipe=recipe, architecture=architecture, decoding=decoding),
+        source,
+    )

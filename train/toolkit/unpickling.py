@@ -53,7 +53,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         stand_in = _STAND_INS.get((module.replace("._core", ".core"), name))
         if stand_in is None:
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only arrays and numbers are allowed")
+            raise pickle.UnpicklingError(
+                f"it refers to {module}.{name}, and only arrays and numbers are allowed"
+            )
         # A fresh wrapper, so that a file cannot set attributes on the stand-in itself.
         return lambda *arguments: stand_in(*arguments)
 

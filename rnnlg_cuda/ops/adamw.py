@@ -1,0 +1,48 @@
+"""AdamW with a clipped gradient norm: one kernel on a CPU, and torch's own fused ones elsewhere."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.ops import backends
+
+BETAS, EPSILON, MAX_NORM = (0.9, 0.999), 1e-8, 5.0
+
+
+class AdamW:
+    """No step waits for the device. The caller fills `rate`, a tensor, so that a CUDA graph sees it change."""
+
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
+        self.parameters, self.weight_decay = list(parameters), weight_decay
+        if any(p.dtype != parameters[0].dtype or not p.is_contiguous() for p in parameters):
+            raise ValueError("parameters must be contiguous and of one dtype")
+        self.means = [torch.zeros_like(parameter) for parameter in parameters]
+        self.squares = [torch.zeros_like(parameter) for parameter in parameters]
+        self.steps = parameters[0].new_zeros((), dtype=torch.float32)
+        self.rate, self._decay = torch.zeros_like(self.steps), torch.full_like(self.steps, weight_decay)
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {"mean": self.means, "square": self.squares}
+        return {"steps": self.steps} | {
+            f"{kind}.{i}": t for kind, ts in moments.items() for i, t in enumerate(ts)
+        }
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        """`gradients` are as `torch.autograd.grad` gives them."""
+        gradients = [gradient.contiguous() for gradient in gradients]
+        if backends.has_cpu_kernels(self.parameters[0]):
+            groups = list(zip(self.parameters, gradients, self.means, self.squares, strict=True))
+            backends.launcher("cpu", "adamw").step(groups, self.rate, self._decay, self.steps)
+            return
+        with torch.no_grad():
+            # Two biases may share one gradient tensor, so it is not scaled in place.
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            clipped = torch._foreach_div(gradients, (norm / MAX_NORM).clamp_(min=1))
+            self.steps += 1
+            # torch.optim's kernel without its class, which takes a second to import and longer a step than this.
+            torch._fused_adamw_(
+                self.parameters, clipped, self.means, self.squares, [], [self.steps] * len(gradients),
+                lr=self.rate, beta1=BETAS[0], beta2=BETAS[1], weight_decay=self.weight_decay, eps=EPSILON,
+                amsgrad=False, maximize=False,
+            )  # fmt: skip

@@ -1,0 +1,164 @@
+"""Beam search and sampling, over a model whose logits are looked up by input and last two tokens."""
+
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rnnlg_cuda.decoding import SlotComplete, beam_search, sample
+from rnnlg_cuda.reference import beam_search as reference
+from rnnlg_cuda.reference.functions import log_softmax
+
+END = 1
+
+
+class Trigram:
+    def __init__(self, inputs, V, seed=0, device="cpu"):
+        self.table = np.random.default_rng(seed).normal(size=(inputs, V, V, V)).astype(np.float32) * 2
+        self.tensor, self.device = torch.tensor(self.table, device=device), device
+
+    def step(self, tokens, state, which):
+        return self.tensor[which, state[0], tokens], (tokens,)
+
+    def next_logits(self, which, prefix):
+        return self.table[(which, *(END, END, *prefix)[-2:])].astype(float)
+
+    def search(self, inputs, function=beam_search, **options):
+        which = torch.tensor(inputs, device=self.device)
+        return function(
+            self.step, (torch.full_like(which, END),), start=END, end=END, context=(which,), **options
+        )
+
+
+def sentences(hypotheses):
+    return [hypothesis.tokens for hypothesis in hypotheses]
+
+
+@pytest.mark.parametrize("constrained", [False, True])
+def test_equals_the_reference(backend, constrained):
+    debts = st.dictionaries(st.sampled_from([2, 3]), st.integers(1, 2))
+
+    @settings(max_examples=4 if backend.slow else 40)
+    @given(
+        st.integers(5, 9),
+        st.integers(1, 12),
+        st.integers(1, 12),
+        st.integers(5, 9),
+        st.lists(debts, min_size=1, max_size=3),
+    )
+    def holds(V, beam, candidates, max_length, owed):
+        model, restricted = Trigram(len(owed), V, beam, backend.device), [0, 2, 3]
+        constraint = SlotComplete(owed, restricted, V, END) if constrained else None
+        found = model.search(
+            range(len(owed)), beam=beam, candidates=candidates, max_length=max_length, constraint=constraint
+        )
+        for which, hypotheses in enumerate(found):
+
+            def banned(prefix, which=which):
+                return reference.slot_complete(prefix, V, END, max_length, owed[which], restricted)
+
+            expected = reference.beam_search(
+                lambda prefix, which=which: model.next_logits(which, prefix),
+                END, beam, candidates, max_length, banned if constrained else None,
+            )  # fmt: skip
+            # A trigram model gives some pairs of sentences the same probability, in either order.
+            assert [h.log_probability for h in hypotheses] == pytest.approx(
+                [p for _, p in expected], abs=1e-4
+            )
+            assert sorted(sentences(hypotheses)) == sorted(tokens for tokens, _ in expected)
+            for tokens in sentences(hypotheses) if constrained else ():
+                assert Counter(token for token in tokens if token in restricted) == owed[which]
+
+    holds()
+
+
+def test_the_same_at_batch_1_and_batch_30_with_no_duplicates():
+    model = Trigram(30, 12)
+    for which, hypotheses in enumerate(model.search(range(30), beam=8, max_length=15)):
+        assert model.search([which], beam=8, max_length=15) == [hypotheses]
+        assert len(set(sentences(hypotheses))) == len(hypotheses) >= 8
+
+
+def test_the_best_does_not_depend_on_how_many_are_asked_for():
+    model = Trigram(5, 12)
+    everything = model.search(range(5), beam=8)
+    for n in (1, 3):
+        assert model.search(range(5), beam=8, n_best=n) == [found[:n] for found in everything]
+
+
+@pytest.mark.parametrize("beam", [64, 200])
+@pytest.mark.parametrize("length_penalty", [0, 1])
+def test_a_beam_wider_than_everything_is_exhaustive_search(beam, length_penalty):
+    model, words = Trigram(1, 4), [0, 2, 3]
+    every = [tokens for length in range(4) for tokens in itertools.product(words, repeat=length)]
+
+    def score(tokens):
+        steps = enumerate((*tokens, END))
+        return (
+            sum(log_softmax(model.next_logits(0, tokens[:t]))[token] for t, token in steps)
+            / (len(tokens) + 1) ** length_penalty
+        )
+
+    (found,) = model.search([0], beam=beam, max_length=4, length_penalty=length_penalty)
+    assert sentences(found) == sorted(every, key=score, reverse=True)
+    assert [h.score for h in found] == pytest.approx(sorted(map(score, every), reverse=True), abs=1e-5)
+
+
+def test_owed_tokens_are_forced_on_a_model_that_never_says_them():
+    model = Trigram(1, 6)
+    model.tensor[..., [END, 2]] = -1e4
+    (found,) = model.search([0], beam=2, max_length=7, constraint=SlotComplete([{2: 3}], [2], 6, END))
+    assert found and all(tokens.count(2) == 3 and len(tokens) <= 6 for tokens in sentences(found))
+
+
+def test_samples_follow_the_tempered_top_k_distribution():
+    model = Trigram(1, 6)
+    model.tensor[:] = torch.tensor([0.05, 0.15, 0.1, 0.4, 0.2, 0.1]).log()
+    drawn = model.search([0] * 3000, sample, seeds=range(3000), temperature=0.5, top_k=3, max_length=2)
+    shares = Counter(found[0].tokens for found in drawn)
+    weights = {(3,): 0.4**2, (4,): 0.2**2, (): 0.15**2}
+    assert {tokens: count / 3000 for tokens, count in shares.items()} == pytest.approx(
+        {tokens: weight / sum(weights.values()) for tokens, weight in weights.items()}, abs=0.02
+    )
+    assert {round(found[0].log_probability, 4) for found in drawn if found[0].tokens == (3,)} == {
+        round(math.log(0.06), 4)
+    }
+
+
+def test_samples_depend_on_their_own_seed_only():
+    model = Trigram(3, 9)
+    together = model.search([0, 1, 2], sample, seeds=[5, 6, 7], draws=10)
+    assert (
+        model.search([1], sample, seeds=[6], draws=10)
+        == together[1:2]
+        != model.search([1], sample, seeds=[7], draws=10)
+    )
+    assert all(len(set(sentences(found))) == len(found) for found in together)
+
+
+def test_nan_from_the_model_is_an_error():
+    model = Trigram(1, 5)
+    model.tensor[0, END, END, 3] = math.nan
+    with pytest.raises(FloatingPointError, match="NaN"):
+        model.search([0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beam": 0}, "at least 1"),
+        ({"n_best": 0}, "at least 1"),
+        ({"max_length": 3, "constraint": SlotComplete([{2: 3}], [], 5, END)}, "needs 4 tokens"),
+        ({"constraint": SlotComplete([{}, {}], [], 5, END)}, "2 inputs"),
+        ({"function": sample, "seeds": [1, 2]}, "a seed for each"),
+        ({"function": sample, "seeds": [1], "temperature": 0}, "above 0"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        Trigram(1, 5).search([0], **options)

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+
+from rnnlg_cuda import ops
+from rnnlg_cuda.models import MODELS
+from tests.support import tape, tiny
+from tests.support.parity import assert_close
+from train.loop import one_cycle
+from train.objectives import batches_by_length
+from train.placement import Placement
+from train.recipe import Recipe
+from train.training import make_trainer
+
+
+def trained(name, backend, graphs=False, dropout=0.0, **recipe):
+    placement = Placement(backend, torch.device("cuda" if backend == "cuda" else "cpu"), graphs)
+    bundle = tiny.bundle(name, dropout=dropout, beam=3, candidates=3, max_length=34).to(
+        placement.device, placement.dtype
+    )
+    with ops.use_backend("fused" if backend in ("cpu", "cuda") else "eager"):
+        trainer = make_trainer(bundle, 0, tiny.demo()[2], Recipe(epochs=3, **recipe), placement)
+        return [trainer.epoch(epoch, (1,)) for epoch in range(3)], bundle.networks[0]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fused_eager_and_numpy_losses_track_each_other(name):
+    fused, eager, numpy = (trained(name, backend)[0] for backend in ("cpu", "eager", "reference"))
+    assert fused == pytest.approx(numpy, rel=1e-4) and eager == pytest.approx(numpy, rel=1e-4)
+    assert numpy[-1] < 0.97 * numpy[0]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_replayed_steps_train_as_ordinary_ones(monkeypatch, name):
+    expected, network = trained(name, "cpu")
+    tapes = tape.install(monkeypatch)
+    found, replayed = trained(name, "cpu", graphs=True)
+    assert found == pytest.approx(expected, rel=1e-5)
+    assert_close(replayed.words, network.words, 1e-4)
+    assert 2 <= len(tapes) <= 5  # a few length buckets, and the last, short batch
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gpu_trains_as_the_reference_does(name, graphs):
+    assert trained(name, "cuda", graphs)[0] == pytest.approx(trained(name, "reference")[0], rel=1e-3)
+
+
+def test_the_discriminative_objective_is_the_same_in_numpy():
+    options = {"objective": "discriminative", "init": "unused", "learning_rate": 1e-5}
+    assert trained("sclstm", "cpu", **options)[0][0] == pytest.approx(
+        trained("sclstm", "reference", **options)[0][0], abs=1e-3
+    )
+
+
+def test_the_rate_rises_to_its_peak_and_falls_to_zero():
+    assert [one_cycle(1, progress) for progress in (0, 0.15, 0.3, 0.65, 1)] == pytest.approx(
+        [0.04, 0.52, 1, 0.5, 0]
+    )
+
+
+def test_batches_hold_every_row_once_with_little_padding():
+    lengths = np.random.default_rng(0).integers(1, 40, 3001)
+    batches = batches_by_length(lengths, 32, np.random.default_rng(1))
+    assert sorted(np.concatenate(batches)) == list(range(3001))
+    assert all(lengths[rows[-1]] == lengths[rows].max() for rows in batches)
+    assert sum(len(rows) * lengths[rows].max() for rows in batches) < 1.05 * lengths.sum()

@@ -52,6 +52,7 @@ CASES = [
     Case("sclstm", {"H": 128, "D": 139}, (False, True)),
     Case("sclstm", {"H": 256, "D": 139}, (False, False), inputs="fewest"),
     Case("sclstm", {"H": 256, "D": 139}, (True, True), "bfloat16", inputs="all"),
+    Case("sclstm", {"H": 512, "D": 512}, (True, True), "float16", inputs="all"),
     Case("recurrence", {"H": 96}, ("lstm", False)),
     Case("recurrence", {"H": 128}, ("lstm", False)),
     Case("recurrence", {"H": 128}, ("gru", False), "float16"),

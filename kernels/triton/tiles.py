@@ -48,6 +48,7 @@ def product(
 ) -> tl.tensor:
     """Σ_k rows[k] · columns[k·STRIDE], for pointers (ROWS,1) and (1,N) and their masks, in float32.
 
+    The rows may be float32 beside half-precision columns, and then they set the use of shared memory.
     A tile with no wanted row reads no weights, so ragged batches get cheaper as they empty.
     """
     operand: tl.constexpr = columns.dtype.element_ty
@@ -55,7 +56,7 @@ def product(
     # are too odd for vector loads, or without tensor cores.
     SHALLOW: tl.constexpr = PRECISION == "ieee" or K % 8 != 0 or (STRIDE > 1 and STRIDE % 8 != 0)
     BITS: tl.constexpr = 1024 if K < 512 else 4096 if columns.shape[1] == COLUMNS else 2048
-    DEPTH: tl.constexpr = 16 if SHALLOW else BITS // operand.primitive_bitwidth
+    DEPTH: tl.constexpr = 16 if SHALLOW else BITS // rows.dtype.element_ty.primitive_bitwidth
     k = tl.arange(0, DEPTH)
     total = tl.zeros((ROWS, columns.shape[1]), tl.float32)
     left, right = rows + k[None, :], columns + k[:, None].to(tl.int64) * STRIDE

@@ -40,14 +40,18 @@ class Attention {
           weight_zh(layer.scratch, call.in.weight_zh, shape_zh, use),
           weight_hq(layer.scratch, call.in.weight_hq, shape_hq, use),
           weight_iq(layer.scratch, call.in.weight_iq, shape_iq, use),
+          dweight_zh(layer.scratch, call.din.weight_zh, shape_zh, layer.copies),
+          dweight_hq(layer.scratch, call.din.weight_hq, shape_hq, layer.copies),
+          dweight_iq(layer.scratch, call.din.weight_iq, shape_iq, layer.copies),
           queries(layer.records(A)), contexts(layer.records(E)), weights(layer.records(S)),
-          dqueries(layer.rows(call.backward ? schedule.tokens : 0, A)),
+          dqueries(call.backward ? layer.grad_records(A) : Rows{}),
           spare(layer.rows(call.backward ? schedule.B : 0, padded(E) + S)) {}
 
     void pack() const { weight_zh.pack(), weight_hq.pack(), weight_iq.pack(); }
 
     void begin(const Group& group) const {
         if (!call.backward) return schedule.clear_padding(group, call.contexts, E), schedule.clear_padding(group, call.weights, S);
+        dweight_zh.begin(group.index), dweight_hq.begin(group.index), dweight_iq.begin(group.index);
         for (int64_t r = 0; r < group.size; ++r) {
             sources.clear_gradients(group.rows[r]);
             if (call.din.context_bias) clear(call.din.context_bias + group.rows[r] * E, E);
@@ -72,7 +76,7 @@ class Attention {
     }
 
     void backward(const Step& step) const {
-        const Rows dz = spare.from(step.group.first_place), dalpha = dz.from(0, padded(E)), dquery = dqueries.from(step.record);
+        const Rows dz = spare.from(step.group.first_place), dalpha = dz.from(0, padded(E)), dquery = dqueries.from(step.grad_record);
         matmul(step.live, step.grads, weight_zh, dz.data, dz.stride);
         for (int64_t r = 0; r < step.live; ++r) {
             const int64_t b = step.group.rows[r], position = schedule.position(step.index, b), token = step.record + r;
@@ -89,10 +93,14 @@ class Attention {
         if (weight_iq && call.din.x) matmul(step.live, dquery, weight_iq, dx.data, dx.stride, ACCUMULATE);
     }
 
-    void gradients(Rows grads, Rows operands) const {
-        weight_gradient(call.din.weight_zh, shape_zh, schedule.tokens, grads, contexts);
-        weight_gradient(call.din.weight_hq, shape_hq, schedule.tokens, dqueries, operands.from(0, Ip));
-        weight_gradient(call.din.weight_iq, shape_iq, schedule.tokens, dqueries, operands);
+    void gradients(const Span& span) const {
+        dweight_zh.add(span, span.grads, contexts.from(span.record));
+        dweight_hq.add(span, dqueries.from(span.grad_record), span.operands.from(0, Ip));
+        dweight_iq.add(span, dqueries.from(span.grad_record), span.operands);
+    }
+
+    void finish() const {
+        dweight_zh.finish(), dweight_hq.finish(), dweight_iq.finish();
         if (thread_index() == 0) sources.sum_gradients(schedule.B);
     }
 
@@ -104,6 +112,7 @@ class Attention {
     const WeightShape shape_zh, shape_hq, shape_iq;
     const PackedWeight::Use use;
     const PackedWeight weight_zh, weight_hq, weight_iq;
+    const WeightGradient dweight_zh, dweight_hq, dweight_iq;
     const Rows queries, contexts, weights, dqueries;
     const Rows spare;  // [dz | dα] for each row
 };

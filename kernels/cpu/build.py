@@ -42,9 +42,9 @@ def _toolchain() -> tuple[list[str], str]:
         return command, _run([*command, *probe])
 
 
-def build() -> Path:
+def build(sources: Path = SOURCES) -> Path:
     command, macros = _toolchain()
-    files = sorted([*SOURCES.glob("*.cpp"), *SOURCES.rglob("*.h")])
+    files = sorted([*sources.glob("*.cpp"), *SOURCES.rglob("*.h")])
     key = hashlib.sha256(repr((command, sorted(macros.splitlines()))).encode())
     for file in files:
         key.update(file.read_bytes())

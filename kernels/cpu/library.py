@@ -48,3 +48,10 @@ def call(name: str, integers: tuple[int, ...], *tensors: Tensor | None) -> None:
         raise MemoryError(f"{name} could not allocate its scratch memory")
     if status:
         raise RuntimeError(f"{name} was called with the wrong number of arguments")
+
+
+def scratch_peak() -> int:
+    """The most bytes, outside torch's allocator, that a kernel has used since this was last asked."""
+    peak = torch.zeros((), dtype=torch.int64)
+    call("scratch_peak", (), peak)
+    return int(peak)

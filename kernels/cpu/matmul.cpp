@@ -31,6 +31,9 @@ struct Tile {
     int64_t start_stride;
     float* out;
     int64_t out_stride;
+    // One line is prefetched at each k, for a tile to come.
+    const float* ahead = nullptr;
+    int64_t ahead_stride = 0;
 };
 
 template <int ROWS, int WIDTH>
@@ -41,7 +44,10 @@ void multiply(const Tile& tile) {
             sums[i][j] = at(tile.start + i * tile.start_stride + j * LANES);
     const float *a = tile.a.data, *b = tile.b;
     const int64_t a_row = tile.a.row, a_depth = tile.a.depth, b_stride = tile.b_stride;
-    for (int64_t k = tile.depth; k > 0; --k, a += a_depth, b += b_stride) {
+    const float* ahead = tile.ahead;
+    const int64_t ahead_stride = tile.ahead_stride;
+    for (int64_t k = tile.depth; k > 0; --k, a += a_depth, b += b_stride, ahead += ahead_stride) {
+        __builtin_prefetch(ahead, 0, 2);
         vec right[WIDTH];
         UNROLLED for (int j = 0; j < WIDTH; ++j) right[j] = at(b + j * LANES);
         UNROLLED for (int i = 0; i < ROWS; ++i) {
@@ -77,12 +83,18 @@ void multiply_at_edge(Multiply kernel, Tile tile, int64_t rows, int64_t columns)
 }
 
 // One panel, in tiles of nearly equal height: a short last tile would leave the multipliers idle.
-void multiply_panel(Tile tile, int64_t rows, int64_t columns) {
+// Between them they prefetch `next_b`, or a transposed left operand, which no hardware prefetcher follows.
+void multiply_panel(Tile tile, int64_t rows, int64_t columns, const float* next_b) {
     const int64_t width = parts(columns, LANES), tiles = parts(rows, TALLEST[width]);
     const int64_t shortest = rows / tiles, taller = rows % tiles;
     for (int64_t i = 0; i < tiles; ++i) {
         const int64_t height = shortest + (i < taller);
         const Multiply kernel = TILES[(width - 1) * MOST_ROWS + height - 1];
+        const bool for_b = i * LINE < width * LANES;
+        if (for_b || tile.a.depth == 1) tile.ahead = next_b + (for_b ? i * LINE : 0), tile.ahead_stride = for_b ? tile.b_stride : 0;
+        else tile.ahead = tile.a.data + 2 * LINE, tile.ahead_stride = tile.a.depth;
+        for (int64_t r = height; tile.start_stride && r < 2 * height; ++r)
+            for (int64_t j = 0; j < columns; j += LINE) __builtin_prefetch(tile.start + r * tile.start_stride + j);
         if (columns % LANES) multiply_at_edge(kernel, tile, height, columns);
         else kernel(tile);
         tile.a.data += height * tile.a.row;
@@ -112,7 +124,8 @@ void matmul(int64_t rows, Left a, const Right& b, float* out, int64_t out_stride
                           std::min(block_depth, b.depth - k), start.bias ? start.bias + n : ZEROS, 0,
                           out + m * out_stride + n, out_stride};
                 if (k > 0 || start.accumulate) tile.start = tile.out, tile.start_stride = out_stride;
-                multiply_panel(tile, std::min(BLOCK_ROWS, rows - m), std::min(span, b.columns - n));
+                const float* next = n + span < b.columns ? panel + b.panel : b.data + (k + block_depth) * b.stride;
+                multiply_panel(tile, std::min(BLOCK_ROWS, rows - m), std::min(span, b.columns - n), next);
             }
         }
 }
@@ -159,17 +172,20 @@ void PackedWeight::pack_rows() const {
     }
 }
 
-void weight_gradient(float* out, WeightShape shape, int64_t count, Rows dy, Rows x) {
-    if (!out) return;
+void weight_gradient_rows(float* out, WeightShape shape, Range rows, int64_t count, Rows dy, Rows x, Start start) {
     const int64_t H = shape.rows, K = shape.columns;
-    if (count == 0) return clear_share(out, shape.gates * H * K);
-    const Range mine = share(shape.gates * H, 8);
     const Right right(x.data, x.stride, count, K);
-    for (int64_t row = mine.begin; row < mine.end;) {
+    for (int64_t row = rows.begin; row < rows.end;) {
         // Unpadded gates in their own order are one run of columns; otherwise each gate is a run.
         const bool joined = H == padded(H) && shape.rotation == 0;
-        const int64_t gate = row / H, end = joined ? mine.end : std::min(mine.end, (gate + 1) * H);
-        matmul(end - row, {dy.data + shape.offset(gate) + row % H, 1, dy.stride}, right, out + row * K, K);
+        const int64_t gate = row / H, end = joined ? rows.end : std::min(rows.end, (gate + 1) * H);
+        matmul(end - row, {dy.data + shape.offset(gate) + row % H, 1, dy.stride}, right, out + row * K, K, start);
         row = end;
     }
+}
+
+void weight_gradient(float* out, WeightShape shape, int64_t count, Rows dy, Rows x) {
+    const int64_t rows = shape.gates * shape.rows;
+    if (count == 0) clear_share(out, rows * shape.columns);
+    else if (out) weight_gradient_rows(out, shape, share(rows, 8), count, dy, x, {});
 }

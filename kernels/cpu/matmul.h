@@ -74,3 +74,5 @@ struct Rows {
 
 // out = dyᵀ · x over `count` rows, in PyTorch's layout. The team shares the work. Does nothing without `out`.
 void weight_gradient(float* out, WeightShape shape, int64_t count, Rows dy, Rows x);
+// Some rows of the same, on the calling thread. `count` is at least 1.
+void weight_gradient_rows(float* out, WeightShape shape, Range rows, int64_t count, Rows dy, Rows x, Start start);

@@ -10,6 +10,7 @@
 // its own table of the same shape.
 #pragma once
 
+#include "bunch.h"
 #include "cells/lstm.h"
 #include "skeleton.h"
 
@@ -95,8 +96,10 @@ class ReadingGate {
         const Rows d = state.from(step.group.first_place), record = records.from(step.record);
         for (int64_t r = 0; r < step.live; ++r) {
             const int64_t b = step.group.rows[r], count = live.count(b), *entry = live.of(b);
-            for (int64_t l = 0; l < count; ++l)
-                record[r][l] = dot(table[entry[l]], step.operands[r], Ip + Hp) + table[entry[l]][BIAS];
+            in_bunches(b, [&](int64_t l, auto bunch) {
+                bunch.dots(record[r] + l, table, step.operands[r], Ip + Hp);
+                bunch.each([&](int i) { record[r][l + i] += table[bunch.entry[i]][BIAS]; });
+            });
             for (int64_t l = 0; in.weight_dg && l < count; ++l) {
                 add_scaled(step.kept[r], d[r][l], table[entry[l]] + TO_GATES, 4 * Hp);
                 for (int64_t m = 0; m < count; ++m) record[r][l] += table[entry[l]][FROM_ACT + entry[m]] * d[r][m];
@@ -111,7 +114,7 @@ class ReadingGate {
             const int64_t b = step.group.rows[r];
             float* const act = step.kept[r] + Cell::ACT_SLOT * Hp;
             copy_padded(act, row_of(in.act_bias, b, H), H);
-            add_combination(act, b, d[r], TO_CELL, Hp);
+            in_bunches(b, [&](int64_t l, auto bunch) { bunch.add_rows(act, d[r] + l, table.from(0, TO_CELL), Hp); });
             if (float* acts = row_of(out.acts, schedule.position(step.index, b), D))
                 each_live(b, [&](int64_t l, int64_t f) { acts[f] = d[r][l]; });
         }
@@ -125,18 +128,19 @@ class ReadingGate {
             const float *dact = dgates + Cell::ACT_SLOT * Hp, *dacts = row_of(out.acts, schedule.position(step.index, b), D);
             float *const dd = state[step.group.first_place + r], *const dreading = dd + Lp;
             if (din.act_bias) add_scaled(din.act_bias + b * H, 1, dact, H);
-            for (int64_t l = 0; l < count; ++l) {
-                const int64_t u = entry[l];
-                const float dafter = dd[l] + dot(table[u] + TO_CELL, dact, Hp) + (dacts ? dacts[live.feature[u]] : 0);
-                dreading[l] = dafter * before[l] * gate[l] * (1 - gate[l]);
-                dd[l] = dafter * gate[l];
-                add_scaled(dtable[u] + TO_CELL, gate[l] * before[l], dact, Hp);
-            }
-            for (int64_t l = 0; l < count; ++l) {
-                add_scaled(dtable[entry[l]], dreading[l], step.operands[r], Ip + Hp);
-                dtable[entry[l]][BIAS] += dreading[l];
-            }
-            add_combination(step.doperands[r], b, dreading, 0, Ip + Hp);
+            in_bunches(b, [&](int64_t first, auto bunch) {
+                float dafter[BUNCH], after[BUNCH];
+                bunch.dots(dafter, table.from(0, TO_CELL), dact, Hp);
+                bunch.each([&](int i) {
+                    const int64_t l = first + i;
+                    dafter[i] += dd[l] + (dacts ? dacts[live.feature[entry[l]]] : 0);
+                    after[i] = gate[l] * before[l], dd[l] = dafter[i] * gate[l];
+                    dtable[entry[l]][BIAS] += dreading[l] = dafter[i] * after[i] * (1 - gate[l]);
+                });
+                bunch.add_to_rows(dtable.from(0, TO_CELL), after, dact, Hp);
+                bunch.add_to_rows(dtable, dreading + first, step.operands[r], Ip + Hp);
+                bunch.add_rows(step.doperands[r], dreading + first, table, Ip + Hp);
+            });
             for (int64_t l = 0; in.weight_dg && l < count; ++l) {
                 dd[l] += dot(table[entry[l]] + TO_GATES, dgates, 4 * Hp);
                 add_scaled(dtable[entry[l]] + TO_GATES, before[l], dgates, 4 * Hp);
@@ -148,7 +152,9 @@ class ReadingGate {
         }
     }
 
-    void gradients(Rows, Rows) const {
+    void gradients(const Span&) const {}
+
+    void finish() const {
         const Range mine = share(used);
         for (int64_t u = mine.begin; u < mine.end; ++u) {
             for (int64_t g = 1; g < schedule.group_count; ++g) add_scaled(dtables[u], 1, dtables[g * used + u], width);
@@ -177,10 +183,8 @@ class ReadingGate {
         for (int64_t l = 0; l < live.count(b); ++l) visit(l, live.feature[live.of(b)[l]]);
     }
 
-    // to += Σ_l amounts[l] · (a piece of the table's row for row b's l-th live feature)
-    void add_combination(float* to, int64_t b, const float* amounts, int64_t column, int64_t size) const {
-        for (int64_t l = 0, count = live.count(b); l < count; ++l) add_scaled(to, amounts[l], table[live.of(b)[l]] + column, size);
-    }
+    template <class Visit>
+    INLINE void in_bunches(int64_t b, Visit visit) const { each_bunch(live.of(b), live.count(b), visit); }
 
     const Schedule& schedule;
     const ReadingInputs in;

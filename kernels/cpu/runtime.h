@@ -50,8 +50,10 @@ class Scratch {
             kept = static_cast<char*>(std::aligned_alloc(64, used));
             capacity = kept ? used : 0;
         }
-        used = 0;
+        peak = std::max(peak, std::exchange(used, 0));
     }
+
+    size_t peak = 0;  // of any one call, for the benchmarks
 
     ~Scratch() { std::free(kept); }
 

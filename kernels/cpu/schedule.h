@@ -9,8 +9,8 @@
 
 #include "runtime.h"
 
-// The input projection runs this many tokens ahead: enough to reuse W_ih, few enough to stay in the cache.
-constexpr int64_t CHUNK_TOKENS = 60;
+// Products outside the time loop take about this many tokens at once: enough to reuse a weight, few enough to stay in the cache.
+constexpr int64_t CHUNK_TOKENS = 96;
 
 struct Group {
     int64_t index, size, steps;

@@ -1,15 +1,15 @@
 // The time loop of every recurrent layer, forward and backward.
 //
 // Each thread takes a group of rows (schedule.h) through the whole sequence, so no step needs a barrier. The
-// weights are packed once a call. Only the weight gradients join the threads: one product over all tokens.
+// weights are packed once a call. Only the weight gradients join the threads, once, at the end.
 //
 // A layer is a Cell (cells/slots.h) and a Side, which feeds the cell something besides x: nothing (NoSide),
 // the SC-LSTM's reading gate, or attention. There is no limit on any size.
 #pragma once
 
 #include "cells/slots.h"
-#include "matmul.h"
 #include "schedule.h"
+#include "weight_gradient.h"
 
 // A layer's tensors, or their gradients. Any but x and the weights may be null; so may any gradient.
 struct LayerInputs {
@@ -28,6 +28,7 @@ struct Step {
     const Group& group;
     int64_t index, live;
     int64_t record;  // row 0's index in arrays from `Layer::records`
+    int64_t grad_record;  // and in those from `Layer::grad_records`
     Rows operands;   // [x_t | h_{t-1}], each padded
     Rows kept;
     Rows grads, doperands;  // backward only; a Side adds to `doperands`
@@ -39,7 +40,8 @@ struct NoSide {
     void forward(const Step&) {}          // before the cell
     void backward(const Step&) {}         // after the cell
     void end(const Group&) {}
-    void gradients(Rows, Rows) {}         // by the whole team, given all tokens' grads and operands
+    void gradients(const Span&) {}        // adds some tokens to the weights' gradients
+    void finish() {}                      // by the whole team, at the end of the backward pass
 };
 
 // What the two passes share: sizes, the schedule, and the per-token records.
@@ -54,6 +56,7 @@ struct Layer {
     const Rows operands, kept;
     const WeightShape shape_ih, shape_hh;
     const int64_t hh_column;  // where W_hh's product starts among the sums
+    const int64_t copies;     // of each weight's gradient (weight_gradient.h), if they take less room than all tokens' grads
 
     // The backward pass must group rows as the forward pass did, even if the thread count has changed.
     Layer(Scratch& scratch, LayerSizes n, LayerInputs in, bool reverse, float* memory, bool backward)
@@ -64,7 +67,8 @@ struct Layer {
                    backward ? int64_t(workspace.note()) : std::min<int64_t>(threads, n.B)),
           operands(records(Ip + Hp)), kept(records(Cell::KEPT * Hp)),
           shape_ih{Cell::GATES, H, I, Cell::ROTATION}, shape_hh{Cell::GATES, H, H},
-          hh_column((Cell::SUMS - Cell::GATES) * Hp) {
+          hh_column((Cell::SUMS - Cell::GATES) * Hp),
+          copies((schedule.group_count - 1) * (I + H) <= schedule.tokens ? schedule.group_count : 0) {
         if (workspace && !backward) workspace.note() = schedule.group_count;
     }
 
@@ -73,6 +77,7 @@ struct Layer {
         const int64_t stride = staggered(width);
         return {workspace ? workspace.take(schedule.tokens * stride) : chunks(width).data, stride};
     }
+    Rows grad_records(int64_t width) { return copies ? chunks(width) : rows(schedule.tokens, width); }
     Rows chunks(int64_t width) { return rows(schedule.group_count * schedule.chunk_capacity, width); }
     Rows rows(int64_t count, int64_t width) { return {scratch.take(count * staggered(width)), staggered(width)}; }
 
@@ -119,7 +124,7 @@ class ForwardPass {
             int64_t record = layer.workspace ? group.token[chunk.begin] : group.index * schedule.chunk_capacity;
             project(group, chunk, layer.operands.from(record), layer.kept.from(record));
             for (int64_t s = chunk.begin; s < chunk.end; record += group.live(s++))
-                advance({group, s, group.live(s), record, layer.operands.from(record), layer.kept.from(record), {}, {}}, h);
+                advance({group, s, group.live(s), record, 0, layer.operands.from(record), layer.kept.from(record), {}, {}}, h);
         }
         layer.scatter(group, out.h, h), layer.scatter(group, out.c, c);
         schedule.clear_padding(group, out.y, layer.H);
@@ -172,7 +177,9 @@ class BackwardPass {
         : layer(layer), side(side), dout(dout), din(din),
           weight_ih(layer.scratch, din.x ? layer.in.weight_ih : nullptr, layer.shape_ih, PackedWeight::BACKWARD),
           weight_hh(layer.scratch, layer.in.weight_hh, layer.shape_hh, PackedWeight::BACKWARD),
-          grads(layer.rows(layer.schedule.tokens, Cell::GRADS * layer.Hp)), doperands(layer.chunks(layer.Ip + layer.Hp)),
+          dweight_ih(layer.scratch, din.weight_ih, layer.shape_ih, layer.copies),
+          dweight_hh(layer.scratch, din.weight_hh, layer.shape_hh, layer.copies),
+          grads(layer.grad_records(Cell::GRADS * layer.Hp)), doperands(layer.chunks(layer.Ip + layer.Hp)),
           dstate(layer.rows(layer.schedule.B, 2 * layer.Hp)),
           dbias(layer.rows(layer.schedule.group_count, Cell::SUMS * layer.Hp)) {}
 
@@ -182,10 +189,8 @@ class BackwardPass {
             barrier();
             layer.schedule.each_own_group([&](const Group& group) { run(group); });
             barrier();
-            const int64_t tokens = layer.schedule.tokens;
-            weight_gradient(din.weight_ih, layer.shape_ih, tokens, grads, layer.operands);
-            weight_gradient(din.weight_hh, layer.shape_hh, tokens, grads.from(0, layer.hh_column), layer.operands.from(0, layer.Ip));
-            side.gradients(grads, layer.operands);
+            if (!layer.copies) add_gradients({Span::EVERYONE, 0, layer.schedule.tokens, 0, grads, layer.operands});
+            dweight_ih.finish(), dweight_hh.finish(), side.finish();
         });
         bias_gradient(din.bias_ih, layer.shape_ih, 0);
         bias_gradient(din.bias_hh, layer.shape_hh, layer.hh_column);
@@ -198,18 +203,21 @@ class BackwardPass {
         const Rows dchunk = doperands.from(group.index * schedule.chunk_capacity);
         layer.gather(group, dh, dout.h), layer.gather(group, dc, dout.c);
         clear(dbias[group.index], Cell::SUMS * layer.Hp);
+        dweight_ih.begin(group.index), dweight_hh.begin(group.index);
         side.begin(group);
         for (Range chunk{group.steps, 0}; chunk.begin > 0;) {
             chunk = group.chunk_until(chunk.begin);
             const int64_t first = group.token[chunk.begin], count = group.token[chunk.end] - first;
+            const int64_t first_grad = layer.copies ? group.index * schedule.chunk_capacity : first;
             clear(dchunk.data, count * dchunk.stride);
             for (int64_t s = chunk.end - 1; s >= chunk.begin; --s) {
-                const int64_t token = group.token[s];
-                retreat({group, s, group.live(s), token, layer.operands.from(token), layer.kept.from(token),
-                         grads.from(token), dchunk.from(token - first)}, dh);
+                const int64_t token = group.token[s], grad = first_grad + token - first;
+                retreat({group, s, group.live(s), token, grad, layer.operands.from(token), layer.kept.from(token),
+                         grads.from(grad), dchunk.from(token - first)}, dh);
             }
+            if (layer.copies) add_gradients({group.index, first, count, first_grad, grads.from(first_grad), layer.operands.from(first)});
             if (!din.x) continue;
-            matmul(count, grads.from(first), weight_ih, dchunk.data, dchunk.stride, ACCUMULATE);
+            matmul(count, grads.from(first_grad), weight_ih, dchunk.data, dchunk.stride, ACCUMULATE);
             schedule.each_token(group, chunk, [&](int64_t token, int64_t position) {
                 copy(din.x + position * layer.I, dchunk[token], layer.I);
             });
@@ -227,6 +235,9 @@ class BackwardPass {
             float *const kept = step.kept[r], *const grad = step.grads[r], *const row = dstate[r];
             for (int64_t j = 0; j < Hp; j += LANES) {
                 vec dh = at(row + j), dc = at(row + Hp + j);
+                // The forward pass wrote these long ago, and the slots' interleaving hides their order.
+                UNROLLED for (int slot = 0; slot < Cell::KEPT; ++slot) __builtin_prefetch(kept + 2 * step.kept.stride + slot * Hp + j);
+                UNROLLED for (int slot = 0; slot < Cell::GRADS; ++slot) __builtin_prefetch(grad + 2 * step.grads.stride + slot * Hp + j, 1);
                 if (dy && j < H) dh += load(dy + j, H - j);
                 Cell::backward({kept + j, Hp}, {grad + j, Hp}, dh, dc);
                 at(row + j) = dh, at(row + Hp + j) = dc;
@@ -244,6 +255,12 @@ class BackwardPass {
         }
     }
 
+    void add_gradients(const Span& span) const {
+        dweight_ih.add(span, span.grads, span.operands);
+        dweight_hh.add(span, span.grads.from(0, layer.hh_column), span.operands.from(0, layer.Ip));
+        side.gradients(span);
+    }
+
     void bias_gradient(float* out, WeightShape shape, int64_t column) const {
         if (!out) return;
         clear(out, Cell::GATES * layer.H);
@@ -257,6 +274,7 @@ class BackwardPass {
     const LayerOutputs dout;
     const LayerInputs din;
     const PackedWeight weight_ih, weight_hh;
+    const WeightGradient dweight_ih, dweight_hh;
     const Rows grads, doperands;
     const Rows dstate;  // [dh | dc]
     const Rows dbias;   // a row for each group

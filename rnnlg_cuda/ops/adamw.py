@@ -11,7 +11,7 @@ BETAS, EPSILON, MAX_NORM = (0.9, 0.999), 1e-8, 5.0
 
 
 class AdamW:
-    """No step waits for the device. The caller fills `rate`, a tensor, so that a CUDA graph sees it change."""
+    """No step waits for the device. `rate` is a tensor to fill, so that a CUDA graph sees it change."""
 
     def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
         self.parameters, self.weight_decay = list(parameters), weight_decay
@@ -40,7 +40,7 @@ class AdamW:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             clipped = torch._foreach_div(gradients, (norm / MAX_NORM).clamp_(min=1))
             self.steps += 1
-            # torch.optim's kernel without its class, which takes a second to import and longer a step than this.
+            # torch.optim's kernel without its class, which is slow both to import and to step.
             torch._fused_adamw_(
                 self.parameters, clipped, self.means, self.squares, [], [self.steps] * len(gradients),
                 lr=self.rate, beta1=BETAS[0], beta2=BETAS[1], weight_decay=self.weight_decay, eps=EPSILON,

@@ -1,10 +1,13 @@
 """Checks an operation's tensors against its signature, and casts them to the dtypes that it runs in."""
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+
+MaybeTensors = Sequence[Tensor | None]
 
 EXACT_DTYPES = {
     "lengths": torch.int64,
@@ -30,8 +33,15 @@ def autocast_dtype(lead: Tensor, device_type: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device_type)
 
 
-def prepare(signature: ModuleType, inputs: Any, options: Any, operand: torch.dtype, mixed: bool) -> Any:
-    """Returns `inputs` with operands in `operand`, and other floats in float32 (or all in float64).
+def contiguous(kind: Any, tensors: MaybeTensors) -> Any:
+    return kind._make([tensor if tensor is None else tensor.contiguous() for tensor in tensors])
+
+
+def prepare(
+    signature: ModuleType, inputs: Any, options: Any, operand: torch.dtype, mixed: bool
+) -> tuple[Any, bool, bool]:
+    """Returns `inputs`, contiguous, with operands in `operand` and other floats in float32 (or all in
+    float64); whether any needs a gradient; and whether any is empty. One pass, since it runs at every call.
 
     All floats must come in the first input's dtype, except that state may be float32 beside
     half-precision operands. Under autocast (`mixed`) any mixture will do.
@@ -41,22 +51,26 @@ def prepare(signature: ModuleType, inputs: Any, options: Any, operand: torch.dty
     other = torch.float64 if operand == torch.float64 else torch.float32
     if not given.is_floating_point:
         raise TypeError(f"{names[0]} must be a floating-point tensor, got {given}")
-    cast = {}
+    uniform = given if given == operand == other else None
+    prepared, learnt, empty = [], False, False
     for name, tensor, shape in zip(names, inputs, signature.shapes(inputs, options), strict=True):
-        if tensor is None:
-            continue
-        if tensor.shape != shape:
-            raise ValueError(f"{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}")
-        if tensor.device != device:
-            raise ValueError(f"{name} is on {tensor.device}, but {names[0]} is on {device}")
-        dtype = tensor.dtype
-        if name in EXACT_DTYPES:
-            if dtype != EXACT_DTYPES[name]:
-                raise TypeError(f"{name} must be {EXACT_DTYPES[name]}, got {dtype}")
-        elif not dtype == given == operand == other:
-            is_operand = name in signature.OPERANDS
-            wide_state = not is_operand and given in HALVES and dtype == torch.float32
-            if not (dtype == given or wide_state or (mixed and dtype.is_floating_point)):
-                raise TypeError(f"{name} is {dtype}, but {names[0]} is {given}")
-            cast[name] = tensor.to(operand if is_operand else other)
-    return type(inputs)(*[cast.get(n, t) for n, t in zip(names, inputs, strict=True)]) if cast else inputs
+        if tensor is not None:
+            if tensor.shape != shape:
+                raise ValueError(f"{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}")
+            if tensor.device != device:
+                raise ValueError(f"{name} is on {tensor.device}, but {names[0]} is on {device}")
+            if (dtype := tensor.dtype) != EXACT_DTYPES.get(name, uniform):
+                if name in EXACT_DTYPES:
+                    raise TypeError(f"{name} must be {EXACT_DTYPES[name]}, got {dtype}")
+                is_operand = name in signature.OPERANDS
+                wide_state = not is_operand and given in HALVES and dtype == torch.float32
+                if not (dtype == given or wide_state or (mixed and dtype.is_floating_point)):
+                    raise TypeError(f"{name} is {dtype}, but {names[0]} is {given}")
+                tensor = tensor.to(operand if is_operand else other)
+            tensor, learnt, empty = (
+                tensor.contiguous(),
+                learnt or tensor.requires_grad,
+                empty or tensor.numel() == 0,
+            )
+        prepared.append(tensor)
+    return type(inputs)(*prepared), learnt, empty

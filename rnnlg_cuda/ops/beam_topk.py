@@ -60,7 +60,7 @@ def beam_topk(
     inputs, options = Inputs(logits.detach(), scores.detach(), banned), Options(k)
     if k > MAX_K:
         wide = torch.promote_types(logits.dtype, torch.float32)
-        outputs = op.twin(prepare(signature, inputs, options, wide, mixed=False), options)
+        outputs = op.twin(prepare(signature, inputs, options, wide, mixed=False)[0], options)
     else:
         outputs = op(inputs, options)
     return outputs.scores, outputs.parents, outputs.tokens

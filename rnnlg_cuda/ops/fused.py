@@ -7,15 +7,15 @@ whose call costs about a third as much.
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.kernels.cpu import workspaces
 from rnnlg_cuda.ops import backends
-from rnnlg_cuda.ops.arguments import autocast_dtype, prepare
-
-MaybeTensors = Sequence[Tensor | None]
+from rnnlg_cuda.ops.arguments import MaybeTensors, autocast_dtype, contiguous, prepare
+from rnnlg_cuda.ops.registration import register
 
 
 class FusedOp:
@@ -38,12 +38,10 @@ class FusedOp:
         states: tuple[str, ...] = (),
         differentiable: bool = True,
     ) -> None:
-        self.signature, self.eager, self.check_values = signature, eager, check_values
+        self.signature, self.eager = signature, eager
         self.results, self.states, self.differentiable = results, states, differentiable
         self.name = signature.__name__.rpartition(".")[2]
-        self.n_inputs = len(signature.Inputs._fields)
-        self.n_outputs = len(signature.Outputs._fields)
-        self.operator = _register(self)
+        self.operator = register(signature, check_values, differentiable)
 
     def __call__(self, inputs: Any, options: Any) -> Any:
         lead = inputs[0]
@@ -53,22 +51,16 @@ class FusedOp:
         operand = None
         if dtype.is_floating_point:
             operand = backends.fused_operand_dtype(backends.mode, device_type, dtype)
-        wide = torch.promote_types(dtype, torch.float32)
-        inputs = prepare(self.signature, inputs, options, operand or wide, lowered is not None)
-
-        keep, empty = False, False
-        for tensor in inputs:
-            if tensor is not None:
-                keep, empty = keep or tensor.requires_grad, empty or tensor.numel() == 0
-        keep = keep and self.differentiable and torch.is_grad_enabled()
+        wide = torch.float64 if dtype == torch.float64 else torch.float32
+        inputs, learnt, empty = prepare(self.signature, inputs, options, operand or wide, lowered is not None)
+        keep = learnt and self.differentiable and torch.is_grad_enabled()
         if operand is None or empty:
             outputs = self.twin(inputs, options)
         elif torch.compiler.is_compiling():
             outputs = self.operator(*inputs, *options, keep)[:-1]
-        elif keep:
-            outputs = _Function.apply(self, options, *inputs)
         else:
-            outputs = self.forward(inputs, options, keep=False)[0]
+            call = _Call(self, backends.launcher(device_type, self.name), device_type, inputs, options)
+            outputs = _Function.apply(call, *inputs) if keep else call.forward(None)
 
         if dtype != wide:
             narrow = self.results if lowered is not None else self.results + self.states
@@ -80,39 +72,7 @@ class FusedOp:
         return self.signature.Outputs(*outputs)
 
     def twin(self, inputs: Any, options: Any) -> Any:
-        return _without_autocast(inputs[0], self.eager, inputs, options)
-
-    def workspace(self, inputs: Any, options: Any) -> Tensor:
-        size = backends.launcher(inputs[0].device.type, self.name).workspace_size(inputs, options)
-        return inputs[0].new_empty(size, dtype=torch.float32)
-
-    def forward(
-        self, inputs: Any, options: Any, keep: bool, zeroed: bool = False
-    ) -> tuple[Any, Tensor | None]:
-        inputs = _contiguous(self.signature.Inputs, inputs)
-        workspace = self.workspace(inputs, options) if keep else None
-        if zeroed and workspace is not None:
-            workspace.zero_()
-        launch = backends.launcher(inputs[0].device.type, self.name).forward
-        return _without_autocast(inputs[0], launch, inputs, options, workspace), workspace
-
-    def backward(
-        self,
-        inputs: MaybeTensors,
-        options: Any,
-        workspace: Tensor,
-        grads: MaybeTensors,
-        needs: Sequence[bool],
-    ) -> Any:
-        Inputs = self.signature.Inputs
-        launch = backends.launcher(workspace.device.type, self.name).backward
-        arguments = (
-            _contiguous(Inputs, inputs),
-            options,
-            workspace,
-            _contiguous(self.signature.Outputs, grads),
-        )
-        return _without_autocast(workspace, launch, *arguments, Inputs(*needs))
+        return _without_autocast(inputs[0].device.type, self.eager, inputs, options)
 
     def differentiable_backward(
         self, inputs: MaybeTensors, options: Any, grads: MaybeTensors, needs: Sequence[bool]
@@ -131,105 +91,50 @@ class FusedOp:
         return [next(found) if need else None for need in needs]
 
 
-def _contiguous(kind: Any, tensors: MaybeTensors) -> Any:
-    return kind(*[t if t is None else t.contiguous() for t in tensors])
+def _without_autocast(device_type: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    if device_type == "meta" or not torch.is_autocast_enabled(device_type):
+        return function(*arguments)
+    with torch.autocast(device_type, enabled=False):
+        return function(*arguments)
 
 
-def _without_autocast(lead: Tensor, function: Callable[..., Any], *arguments: Any) -> Any:
-    if autocast_dtype(lead, lead.device.type) is None:
-        return function(*arguments)
-    with torch.autocast(lead.device.type, enabled=False):
-        return function(*arguments)
+class _Call(NamedTuple):
+    op: FusedOp
+    launcher: ModuleType
+    device_type: str
+    inputs: Any
+    options: Any
+
+    def forward(self, workspace: Tensor | None) -> Any:
+        return _without_autocast(
+            self.device_type, self.launcher.forward, self.inputs, self.options, workspace
+        )
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: FusedOp, options: Any, *inputs: Tensor | None) -> Any:
-        outputs, workspace = op.forward(inputs, options, keep=True)
-        ctx.op, ctx.options = op, options
+    def forward(ctx: Any, call: _Call, *inputs: Any) -> Any:
+        size = call.launcher.workspace_size(call.inputs, call.options)
+        # In deterministic mode torch fills new memory with NaN, which recycled memory would bypass.
+        recycled = call.device_type == "cpu" and not torch.are_deterministic_algorithms_enabled()
+        workspace = workspaces.take(size) if recycled else inputs[0].new_empty(size, dtype=torch.float32)
+        ctx.kept = call.op, call.launcher, call.device_type, call.options
         ctx.save_for_backward(workspace, *inputs)
         ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        return tuple(call.forward(workspace))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        workspace, *inputs = ctx.saved_tensors
-        needs = ctx.needs_input_grad[2:]
+        (op, launcher, device_type, options), (workspace, *inputs) = ctx.kept, ctx.saved_tensors
+        needs = ctx.needs_input_grad[1:]
         if torch.is_grad_enabled():
-            return None, None, *ctx.op.differentiable_backward(inputs, ctx.options, grads, needs)
-        return None, None, *ctx.op.backward(inputs, ctx.options, workspace, grads, needs)
-
-
-def _register(op: FusedOp) -> Any:
-    """Defines `torch.ops.rnnlg_cuda.<name>(*inputs, *options, keep) -> (*outputs, workspace)`.
-
-    An operator cannot return None, so an absent output or workspace is an empty tensor.
-    """
-    signature, n = op.signature, op.n_inputs
-    kinds = {Tensor: "Tensor", Tensor | None: "Tensor?", str: "str", bool: "bool", int: "int"}
-    fields = signature.Inputs.__annotations__ | signature.Options.__annotations__
-    arguments = ", ".join(f"{kinds[kind]} {name}" for name, kind in fields.items())
-    n_arguments = len(fields)
-
-    def split(values: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
-        return signature.Inputs(*values[:n]), signature.Options(*values[n:n_arguments]), values[n_arguments:]
-
-    def present(lead: Tensor, tensors: MaybeTensors) -> tuple[Tensor, ...]:
-        return tuple(lead.new_empty(0, dtype=torch.float32) if t is None else t for t in tensors)
-
-    def forward(*values: Any) -> tuple[Tensor, ...]:
-        inputs, options, (keep,) = split(values)
-        operand = backends.fused_operand_dtype("fused", inputs[0].device.type, inputs[0].dtype)
-        assert operand is not None
-        inputs = prepare(signature, inputs, options, operand, mixed=False)
-        op.check_values(inputs)
-        # Zeroed because here the workspace is an output, and an operator's outputs must be repeatable.
-        outputs, workspace = op.forward(inputs, options, keep, zeroed=True)
-        return present(inputs[0], [*outputs, workspace])
-
-    def fake_forward(*values: Any) -> tuple[Tensor, ...]:
-        inputs, options, (keep,) = split(values)
-        workspace = op.workspace(inputs, options) if keep else None
-        return present(inputs[0], [*signature.empty_outputs(inputs, options), workspace])
-
-    returns = ", ".join(["Tensor"] * (op.n_outputs + 1))
-    schema = f"({arguments}, bool keep) -> ({returns})"
-    operator = torch.library.custom_op(f"rnnlg_cuda::{op.name}", forward, mutates_args=(), schema=schema)
-    operator.register_fake(fake_forward)
-    if not op.differentiable:
-        return getattr(torch.ops.rnnlg_cuda, op.name).default
-
-    def backward(*values: Any) -> list[Tensor]:
-        inputs, options, (workspace, needs, *grads) = split(values)
-        found = op.backward(inputs, options, workspace, grads, needs)
-        return [grad for grad, need in zip(found, needs, strict=True) if need]
-
-    def fake_backward(*values: Any) -> list[Tensor]:
-        inputs, _, (_, needs, *_) = split(values)
-        return [t.new_empty(t.shape) for t, need in zip(inputs, needs, strict=True) if need]
-
-    grads = ", ".join(f"Tensor? grad_{name}" for name in signature.Outputs._fields)
-    schema = f"({arguments}, Tensor workspace, bool[] needs, {grads}) -> Tensor[]"
-    gradient = torch.library.custom_op(
-        f"rnnlg_cuda::{op.name}_backward", backward, mutates_args=(), schema=schema
-    )
-    gradient.register_fake(fake_backward)
-
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        tensors, ctx.options, (ctx.kept,) = split(inputs)
-        ctx.save_for_backward(output[-1], *tensors)
-        ctx.mark_non_differentiable(output[-1], *[t for t in output[:-1] if t.numel() == 0])
-        ctx.set_materialize_grads(False)
-
-    def autograd(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        workspace, *inputs = ctx.saved_tensors
-        needs = list(ctx.needs_input_grad[:n])
-        if not ctx.kept:  # traced with no gradient in sight, as by torch.export
-            with torch.no_grad():
-                workspace = operator(*inputs, *ctx.options, True)[-1]
-        given = [None if grad is None or grad.numel() == 0 else grad for grad in grads[:-1]]
-        found = iter(gradient(*inputs, *ctx.options, workspace, needs, *given))
-        return *[next(found) if need else None for need in needs], *[None] * (len(ctx.options) + 1)
-
-    operator.register_autograd(autograd, setup_context=setup_context)
-    return getattr(torch.ops.rnnlg_cuda, op.name).default
+            return None, *op.differentiable_backward(inputs, options, grads, needs)
+        Inputs, Outputs = op.signature.Inputs, op.signature.Outputs
+        arguments = (
+            contiguous(Inputs, inputs),
+            options,
+            workspace,
+            contiguous(Outputs, grads),
+            Inputs._make(needs),
+        )
+        return None, *_without_autocast(device_type, launcher.backward, *arguments)

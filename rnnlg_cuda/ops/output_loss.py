@@ -45,7 +45,7 @@ def output_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Te
         raise ValueError(
             f"targets must have the shape {tuple(hidden.shape[:-1])}, got {tuple(targets.shape)}"
         )
-    inputs = Inputs(hidden.reshape(-1, hidden.shape[-1]), weight, bias, targets.reshape(-1))
+    inputs = Inputs(hidden.reshape(targets.numel(), hidden.shape[-1]), weight, bias, targets.reshape(-1))
     if not torch.compiler.is_compiling():
         check_values(inputs)
     return op(inputs, Options()).losses.view(targets.shape)

@@ -1,0 +1,39 @@
+"""Recycles workspaces. The C library hands large freed blocks back to the system, and faulting their pages
+in again can take as long as the kernel that fills them."""
+
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SMALLEST, LARGEST = 1 << 15, 1 << 24  # in floats; others are allocated as usual
+MOST_IDLE = 4
+LINE = 16
+
+_idle: deque[np.ndarray] = deque(maxlen=MOST_IDLE)
+
+
+def take(size: int) -> Tensor:
+    """Uninitialised float32 memory, which returns here when the last tensor over it is freed."""
+    if not SMALLEST <= size <= LARGEST:
+        return torch.empty(size, dtype=torch.float32, device="cpu")
+    block = _idle_block(size + LINE)
+    first = -block.ctypes.data // 4 % LINE
+    lent = block[first : first + size]
+    weakref.finalize(lent, _idle.append, block)
+    return torch.from_numpy(lent)
+
+
+def _idle_block(size: int) -> np.ndarray:
+    # Single deque operations are atomic, so neither threads nor finalisers need a lock.
+    for _ in range(MOST_IDLE):
+        try:
+            block = _idle.pop()
+        except IndexError:
+            break
+        if size <= len(block) <= 8 * size:
+            return block
+        _idle.appendleft(block)
+    return np.empty(1 << (size - 1).bit_length(), np.float32)  # pages that are never touched cost nothing

@@ -1,0 +1,106 @@
+"""Makes a signature and its launchers a `torch.library` operator, with a fake and a backward operator."""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.ops import backends
+from rnnlg_cuda.ops.arguments import MaybeTensors, contiguous, prepare
+
+SCHEMA_TYPES = {Tensor: "Tensor", Tensor | None: "Tensor?", str: "str", bool: "bool", int: "int"}
+
+
+def register(signature: ModuleType, check_values: Callable[[Any], None], differentiable: bool) -> Any:
+    """Defines `torch.ops.rnnlg_cuda.<name>(*inputs, *options, keep) -> (*outputs, workspace)`.
+
+    An operator cannot return None, so an absent output or workspace is an empty tensor.
+    """
+    operation = _Operation(signature, check_values)
+    name, outputs = f"rnnlg_cuda::{operation.name}", signature.Outputs._fields
+    fields = signature.Inputs.__annotations__ | signature.Options.__annotations__
+    arguments = ", ".join(f"{SCHEMA_TYPES[kind]} {field}" for field, kind in fields.items())
+    schema = f"({arguments}, bool keep) -> ({', '.join(['Tensor'] * (len(outputs) + 1))})"
+    operator = torch.library.custom_op(name, operation.forward, mutates_args=(), schema=schema)
+    operator.register_fake(operation.fake_forward)
+    if differentiable:
+        grads = ", ".join(f"Tensor? grad_{field}" for field in outputs)
+        schema = f"({arguments}, Tensor workspace, bool[] needs, {grads}) -> Tensor[]"
+        gradient = torch.library.custom_op(
+            f"{name}_backward", operation.backward, mutates_args=(), schema=schema
+        )
+        gradient.register_fake(operation.fake_backward)
+        operator.register_autograd(operation.autograd, setup_context=operation.setup_context)
+    return getattr(torch.ops.rnnlg_cuda, operation.name).default
+
+
+class _Operation:
+    def __init__(self, signature: ModuleType, check_values: Callable[[Any], None]) -> None:
+        self.signature, self.check_values = signature, check_values
+        self.name = signature.__name__.rpartition(".")[2]
+
+    def _split(self, values: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
+        Inputs, Options = self.signature.Inputs, self.signature.Options
+        middle, end = len(Inputs._fields), len(Inputs._fields) + len(Options._fields)
+        return Inputs(*values[:middle]), Options(*values[middle:end]), values[end:]
+
+    def _launcher(self, inputs: Any) -> ModuleType:
+        return backends.launcher(inputs[0].device.type, self.name)
+
+    def _workspace(self, inputs: Any, options: Any, keep: bool) -> Tensor:
+        # Zeroed because here it is an output, and an operator's outputs must be repeatable.
+        size = self._launcher(inputs).workspace_size(inputs, options) if keep else 0
+        return inputs[0].new_zeros(size, dtype=torch.float32)
+
+    def forward(self, *values: Any) -> tuple[Tensor, ...]:
+        inputs, options, (keep,) = self._split(values)
+        operand = backends.fused_operand_dtype("fused", inputs[0].device.type, inputs[0].dtype)
+        assert operand is not None
+        inputs, *_ = prepare(self.signature, inputs, options, operand, mixed=False)
+        self.check_values(inputs)
+        workspace = self._workspace(inputs, options, keep)
+        with torch.autocast(workspace.device.type, enabled=False):
+            return _results(
+                self._launcher(inputs).forward(inputs, options, workspace if keep else None), workspace
+            )
+
+    def fake_forward(self, *values: Any) -> tuple[Tensor, ...]:
+        inputs, options, (keep,) = self._split(values)
+        return _results(self.signature.empty_outputs(inputs, options), self._workspace(inputs, options, keep))
+
+    def backward(self, *values: Any) -> list[Tensor]:
+        inputs, options, (workspace, needs, *grads) = self._split(values)
+        Inputs, Outputs = self.signature.Inputs, self.signature.Outputs
+        with torch.autocast(workspace.device.type, enabled=False):
+            found = self._launcher(inputs).backward(
+                contiguous(Inputs, inputs), options, workspace, contiguous(Outputs, grads), Inputs(*needs)
+            )
+        return [grad for grad, need in zip(found, needs, strict=True) if need]
+
+    def fake_backward(self, *values: Any) -> list[Tensor]:
+        inputs, _, (_, needs, *_) = self._split(values)
+        return [tensor.new_empty(tensor.shape) for tensor, need in zip(inputs, needs, strict=True) if need]
+
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        tensors, ctx.options, (ctx.kept,) = self._split(inputs)
+        ctx.save_for_backward(output[-1], *tensors)
+        ctx.mark_non_differentiable(output[-1], *[t for t in output[:-1] if t.numel() == 0])
+        ctx.set_materialize_grads(False)
+
+    def autograd(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        workspace, *inputs = ctx.saved_tensors
+        needs, operators = list(ctx.needs_input_grad[: len(inputs)]), torch.ops.rnnlg_cuda
+        if not ctx.kept:  # traced with no gradient in sight, as by torch.export
+            with torch.no_grad():
+                workspace = getattr(operators, self.name)(*inputs, *ctx.options, True)[-1]
+        given = [None if grad is None or grad.numel() == 0 else grad for grad in grads[:-1]]
+        found = iter(
+            getattr(operators, f"{self.name}_backward")(*inputs, *ctx.options, workspace, needs, *given)
+        )
+        return *[next(found) if need else None for need in needs], *[None] * (len(ctx.options) + 1)
+
+
+def _results(outputs: MaybeTensors, workspace: Tensor) -> tuple[Tensor, ...]:
+    return *[workspace.new_empty(0) if tensor is None else tensor for tensor in outputs], workspace

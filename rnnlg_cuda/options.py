@@ -44,9 +44,9 @@ class Decoding:
 
     decode: Literal["beam", "greedy", "sample"] = "beam"
     """Beam search, the likeliest word at each step, or sampling."""
-    beam: int = 20
+    beam: int = 30
     """Prefixes kept at each step of beam search."""
-    candidates: int = 20
+    candidates: int = 30
     """Sentences generated for each act, to be ranked. No more outputs than this can be asked for."""
     constraint: Literal["slots", "none"] = "slots"
     """With slots, every value in the act is said, once, and no other slot is."""

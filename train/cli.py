@@ -37,7 +37,7 @@ def _usage() -> str:
     return "\n".join(
         [
             "usage: rnnlg COMMAND [OPTIONS]    (rnnlg COMMAND --help lists a command's options)",
-            "       rnnlg -config FILE.cfg -mode train|test|adapt|knn|ngram    (as the original RNNLG toolkit)",
+            "       rnnlg -config FILE.cfg -mode train|test|adapt|knn|ngram    (as the RNNLG toolkit)",
             "",
             *rows,
         ]

@@ -21,6 +21,5 @@ def encode(codec: Codec, examples: Sequence[Example]) -> Encoded:
 def check_style(codec: Codec, corpus: Corpus) -> None:
     """The benchmark's normaliser must never touch anyone else's text, nor be missing from its own."""
     if codec.style != corpus.style:
-        raise InputError(
-            f"the run was trained on text in the {codec.style} style, and {corpus.name} has the {corpus.style} style"
-        )
+        trained = f"the run was trained on text in the {codec.style} style"
+        raise InputError(f"{trained}, and {corpus.name} has the {corpus.style} style")

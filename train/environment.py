@@ -2,6 +2,7 @@
 
 import os
 import platform
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def _processor() -> str:
 def environment() -> dict[str, str]:
     found = {"rnnlg-cuda": __version__, "python": platform.python_version()}
     for package in PACKAGES:
-        found |= {package: installed.version for installed in metadata.distributions(name=package)}
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
     cpu = f"{_processor()}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
     return found | {"cpu": cpu, "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else "none"}

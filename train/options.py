@@ -38,7 +38,7 @@ class Train:
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     data: str | None = None
-    """A corpus: restaurant, hotel, laptop, tv, e2e, a folder, a file, or several joined by commas. By default the demo."""
+    """restaurant, hotel, laptop, tv, e2e, a folder, a file, or several with commas. By default the demo."""
     share: float = 1.0
     """Use this leading share of the training and validation splits."""
     seed: int = 1

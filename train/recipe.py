@@ -15,7 +15,7 @@ class Runtime:
     """Where and how the work runs."""
 
     fused: bool = False
-    """Demand the fused kernels, and fail with the cause if there are none. By default they are used where they work."""
+    """Demand the fused kernels, or fail with the cause. By default they are used where they work."""
     no_fused: bool = False
     """Use plain PyTorch."""
     reference: bool = False
@@ -35,7 +35,7 @@ class Recipe:
     """What is learnt, and how."""
 
     data: str | None = None
-    """A corpus: restaurant, hotel, laptop, tv, e2e, a folder, a file, or several joined by commas. By default the demo."""
+    """restaurant, hotel, laptop, tv, e2e, a folder, a file, or several with commas. By default the demo."""
     share: float = 1.0
     """Use this leading share of the training and validation splits."""
     seed: int = 1
@@ -58,7 +58,7 @@ class Recipe:
     """Start from this run, growing its vocabulary and ontology to fit. It is left untouched."""
     objective: Literal["likelihood", "discriminative"] = "likelihood"
     """Discriminative training maximises expected sentence BLEU less slot errors, and needs --init."""
-    gamma: float = 5.0
+    gamma: float = 20.0
     """For the discriminative objective: how sharply candidates are weighted by their probability."""
     word_vectors: Path | None = None
     """A text file of vectors of the hidden size, from which the embeddings start."""

@@ -17,7 +17,7 @@ T, B, I, D, S, A, E, V = 5, 3, 7, 11, 4, 9, 6, 301
 WIDTHS = (80, 150)  # on a GPU, one for the resident kernels and one for the step kernels
 
 
-def _error(found: torch.Tensor, expected: np.ndarray) -> float:
+def _error(found: Any, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found.detach().cpu().numpy() - expected) / np.linalg.norm(expected))
 
 
@@ -53,7 +53,8 @@ def _against_reference(
     )
     gradients = reference.backward(cache, seeds)
     errors = [_error(result, expected[key]) for key, result in results.items()]
-    return float(np.max(errors + [_error(tensor.grad, gradients[field]) for field, tensor in learnt.items()]))
+    errors += [_error(tensor.grad, gradients[field]) for field, tensor in learnt.items()]
+    return float(np.array(errors).max())  # NaN wins here, as it may not in `max`
 
 
 def _beam(device: torch.device) -> float:

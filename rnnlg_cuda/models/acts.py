@@ -37,8 +37,8 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, codec: Codec) -> "Sizes":
-        known = codec.ontology
-        return cls(*map(len, (codec.vocabulary, known.types, known.features, known.slots, known.classes)))
+        known, V = codec.ontology, len(codec.vocabulary)
+        return cls(V, len(known.types), len(known.features), len(known.slots), len(known.classes))
 
 
 def act_tensors(meanings: Sequence[Meaning], fields: Iterable[str], D: int, like: Tensor) -> Acts:

@@ -39,12 +39,22 @@ def best_sentences(
     """Each meaning's candidates, best first."""
     writers = [network for network in networks if isinstance(network, Writer) and is_generator(network)]
     found = propose(writers, codec, meanings, options, cuda_graph)
+    errors = [_errors(codec, meaning, one, options) for meaning, one in zip(meanings, found, strict=True)]
+    if options.rerank == "all" and options.constraint == "slots":
+        # A yes/no slot has no token to owe. Where the model leaves one out of every candidate, as it does in
+        # rare combinations, it gets a second try with a word for it owed.
+        again = [i for i, meaning in enumerate(meanings) if meaning.keywords and all(errors[i])]
+        retried = propose(
+            writers, codec, [codec.owing_keywords(meanings[i]) for i in again], options, cuda_graph
+        )
+        for i, more in zip(again, retried, strict=True):
+            known = {hypothesis.tokens for hypothesis in found[i]}
+            found[i] += [hypothesis for hypothesis in more if hypothesis.tokens not in known]
+            errors[i] = _errors(codec, meanings[i], found[i], options)
     owners = [meaning for meaning, hypotheses in zip(meanings, found, strict=True) for _ in hypotheses]
     sentences = [hypothesis.tokens for hypotheses in found for hypothesis in hypotheses]
     costs = np.array([-hypothesis.score for hypotheses in found for hypothesis in hypotheses])
-    if options.rerank != "none":
-        errors = map(codec.slot_errors, owners, sentences)
-        costs += [ERROR_COST * (e.total if options.rerank == "all" else e.categorical) for e in errors]
+    costs += ERROR_COST * np.concatenate(errors)
     for reranker in networks:
         weight = options.backward_weight if reranker.REVERSED else options.classifier_weight
         if not is_generator(reranker) and weight:
@@ -53,9 +63,16 @@ def best_sentences(
     ranked, first = [], 0
     for hypotheses in found:
         order = np.argsort(costs[first : first + len(hypotheses)], kind="stable")
-        ranked.append([hypotheses[index].tokens for index in order.tolist()])
+        ranked.append([hypotheses[index].tokens for index in order[: options.candidates].tolist()])
         first += len(hypotheses)
     return ranked
+
+
+def _errors(codec: Codec, meaning: Meaning, hypotheses: list[Hypothesis], options: Decoding) -> list[int]:
+    if options.rerank == "none":
+        return [0] * len(hypotheses)
+    counted = (codec.slot_errors(meaning, hypothesis.tokens) for hypothesis in hypotheses)
+    return [errors.total if options.rerank == "all" else errors.categorical for errors in counted]
 
 
 @torch.no_grad()

@@ -18,7 +18,9 @@ class Ensemble:
         starts = [member.start(member.acts(meanings)) for member in members]
         self.state = tuple(tensor for state, _ in starts for tensor in state)
         self.context = tuple(tensor for _, context in starts for tensor in context)
-        self._members = [(member, *map(len, start)) for member, start in zip(members, starts, strict=True)]
+        self._members = [
+            (m, len(state), len(context)) for m, (state, context) in zip(members, starts, strict=True)
+        ]
 
     def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
         states, contexts = iter(state), iter(context)

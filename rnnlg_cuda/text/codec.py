@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from rnnlg_cuda.errors import InputError
@@ -196,16 +196,22 @@ class Codec:
         tokens = {token: count for token, count in meaning.owed if token in counted}
         answers = dict(meaning.keywords)
         slots = sum(tokens.values()) + sum(answers.values())
-        for token in ids:
+        for token in filter(self._watched.__contains__, ids):
             if token in counted:
                 tokens[token] = tokens.get(token, 0) - 1
-            elif token in keywords:
+            else:
                 answers[keywords[token]] = answers.get(keywords[token], 0) - 1
         categorical = sum(map(abs, tokens.values()))
         total = categorical + sum(map(abs, answers.values()))
         if meaning.comparison:
             total += comparison.misplaced(self._words(ids), meaning.comparison, self.style == "benchmark")
         return SlotErrors(slots, total, categorical)
+
+    def owing_keywords(self, meaning: Meaning) -> Meaning:
+        """The meaning, also owing the commonest keyword of each yes/no slot that the benchmark checks."""
+        commonest = {slot: token for token, slot in sorted(self._keywords.items(), reverse=True)}
+        keywords = [(commonest[slot], count) for slot, count in meaning.keywords if slot in commonest]
+        return replace(meaning, owed=(*meaning.owed, *keywords))
 
     def to_json(self) -> dict[str, Any]:
         """Lists, strings and booleans, ready for `json.dump`."""
@@ -266,10 +272,7 @@ class Codec:
         return self
 
     def _entries(self, act: Act) -> list[Entry]:
-        items: Sequence[Item] = act.items
-        if self.style == "benchmark" and act.domain:
-            items = [Item(slot, protocol.bare_value(value), under) for slot, value, under in items]
-        return entries(items, self.verbatim, compare=not self.toolkit)
+        return _act_entries(act, self.style == "benchmark", self.verbatim, not self.toolkit)
 
     def _features(self, act: Act, listed: Sequence[Entry]) -> list[tuple[str, str]]:
         pairs = [(entry.slot, entry.value_class) for entry in listed] or [NO_ITEMS]
@@ -347,8 +350,20 @@ class Codec:
         return {known.lookup(word): slot for slot, words in lists.items() for word in words if word in known}
 
     @cached_property
+    def _watched(self) -> frozenset[int]:
+        return self._counted.union(self._keywords)
+
+    @cached_property
     def _english(self) -> bool:
         return sum(word in self.vocabulary for word in ("the", "is", "and", "you", "with", "it")) >= 2
+
+
+@lru_cache(maxsize=1)  # an act's several outputs are realised one after another
+def _act_entries(act: Act, benchmark: bool, verbatim: frozenset[str], compare: bool) -> list[Entry]:
+    items: Sequence[Item] = act.items
+    if benchmark and act.domain:
+        items = [Item(slot, protocol.bare_value(value), under) for slot, value, under in items]
+    return entries(items, verbatim, compare)
 
 
 def _shown(slot: str, value_class: str) -> str:

@@ -35,6 +35,9 @@ def fill(tokens: Sequence[str], entries: Sequence[Entry]) -> dict[int, str]:
     An attribute goes to the thing under discussion. Where that would give one thing two values and another
     none, as in "A and B cost X and Y", values follow the order in which the things were named.
     """
+    spoken = [(entry.token, entry.value) for entry in entries if entry.token]
+    if len(unsaid := dict(spoken)) == len(spoken):  # one value a token, as in most acts: nothing to decide
+        return {place: unsaid.pop(token) for place, token in enumerate(tokens) if token in unsaid}
     comparison = describe(entries)
     topics = _topics(tokens, comparison.heads) if comparison else []
     order: list[int | None] = list(dict.fromkeys(topics))

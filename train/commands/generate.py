@@ -25,7 +25,7 @@ def _waiting() -> bool:
 
 
 def _stdin_batches() -> Iterator[list[str]]:
-    """Whatever has arrived: a file goes in large batches, and a person or program gets each answer at once."""
+    """Whatever has arrived: a file goes in large batches, and a conversation gets each answer at once."""
     batch: list[str] = []
     for line in sys.stdin:
         batch.append(line)

@@ -73,9 +73,8 @@ def run(name: str, options: Train, source: dict[str, Any] | None = None) -> None
                 _check_unchanged(folder, config)
             write_config(folder, config)
             bundle.to(placement.device, placement.dtype)
-            notice(
-                f"training on {len(learnt.train):,} sentences of {corpus.name}, back end {placement.backend}, in {folder}"
-            )
+            size = f"{len(learnt.train):,} sentences of {corpus.name}"
+            notice(f"training on {size}, back end {placement.backend}, in {folder}")
             history = train(bundle, splits, recipe, placement, folder)
             bundle.save_weights(folder)
             metrics = {"backend": placement.backend, "epoch_seconds": [row.pop("seconds") for row in history]}

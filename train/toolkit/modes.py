@@ -67,16 +67,15 @@ def _report_unread(config: Config) -> None:
 def _baseline(config: Config, mode: str) -> None:
     source = _source(config, mode)
     shared: dict[str, Any] = {
-        "share": config.get(mode, "percentage", float, 100) / 100,
+        "share": config.get(mode, "percentage", float, 100.0) / 100,
         "seed": config.get(mode, "random_seed", int, 1),
         "n_best": config.get(mode, "topk", int, 5),
     }
     options: Knn | Ngram = Knn(**shared)
     if mode == "ngram":
         defaults = {"ngram": 5, "rho": 3, "overgen": 20, "beamwidth": 10}
-        options = Ngram(
-            **shared, baseline=NgramOptions(*(config.get(mode, k, int, d) for k, d in defaults.items()))
-        )
+        order, rho, candidates, beam = (config.get(mode, key, int, value) for key, value in defaults.items())
+        options = Ngram(**shared, baseline=NgramOptions(order, rho, candidates, beam))
     _report_unread(config)
     baseline.run(mode, options, source)
 
@@ -120,7 +119,7 @@ def _neural(config: Config, mode: str) -> None:
 
     vectors = config.get("data", "wvec", str, "None")
     recipe = Recipe(
-        share=config.get("data", "percentage", float, 100) / 100,
+        share=config.get("data", "percentage", float, 100.0) / 100,
         seed=config.get("learn", "random_seed", int, 1),
         init=current,
         objective="discriminative" if discriminative else "likelihood",

@@ -6,6 +6,7 @@ since the real ones accept object arrays, and with them further pickles.
 
 import io
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def _scalar(dtype: _Dtype, data: str | bytes) -> float:
     return _Dtype.read(dtype, data).item()
 
 
-_STAND_INS = {
+_STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): SavedArray,
     ("numpy.core.multiarray", "_reconstruct"): SavedArray,

@@ -126,7 +126,13 @@ def test_damaged_or_mismatched_models_are_named(rnnlg, tmp_path):
     assert rnnlg("import", tmp_path / "cut.gz", check=False).fails_with("truncated")
 
 
-FILES = "domain = hotel\ntrain = data.json\nvalid = data.json\ntest = data.json\nvocab = vocab\npercentage = 100\n"
+FILES = """domain = hotel
+train = data.json
+valid = data.json
+test = data.json
+vocab = vocab
+percentage = 100
+"""
 CONFIG = f"""#####
 [learn] // about learning
 lr = 0.1
@@ -210,7 +216,8 @@ def test_a_configuration_runs_the_baselines(toolkit, tmp_path, mode):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [("hidden = 8", "hidden = big", "[generator] hidden cannot be 'big'"), ("model = saved.model", "", "needs a value for model"),
+    [("hidden = 8", "hidden = big", "[generator] hidden cannot be 'big'"),
+     ("model = saved.model", "", "needs a value for model"),
      ("type = encdec", "type = gpt", "one of sclstm"), ("#####", "My experiment", "line: 1")],
 )  # fmt: skip
 def test_a_bad_configuration_is_named(toolkit, old, new, cause):

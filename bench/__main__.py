@@ -1,0 +1,81 @@
+"""`python -m bench`. It uses argparse, so that it runs where only the kernels' own packages are present."""
+
+import argparse
+import math
+import subprocess
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from bench import speed
+from rnnlg_cuda import BackendError, InputError
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "bench" / "results"
+GPU_MINUTES = 6.5  # no case starts later than this, which leaves the last one time to end within 8
+TESTS_SHARE = 0.45
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench", description="Checks, then times. With a GPU, runs its tests first."
+    )
+    parser.add_argument(
+        "what", nargs="?", default="speed", choices=["speed", "quality", "adaptation", "docs"]
+    )
+    parser.add_argument(
+        "--only", nargs="+", choices=speed.SUITES, default=speed.SUITES, help="speed suites to run"
+    )
+    parser.add_argument(
+        "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"]
+    )
+    parser.add_argument("--threads", nargs="+", type=int, help="by default 1 and 2 on a CPU")
+    parser.add_argument(
+        "--minutes", type=float, help=f"start no case after this long; {GPU_MINUTES} on a GPU"
+    )
+    parser.add_argument("--no-tests", action="store_true", help="on a GPU, skip the tests")
+    parser.add_argument("--out", type=Path, help="the JSON file; by default under bench/results")
+    return parser.parse_args()
+
+
+def _gpu_tests(seconds: float | None) -> bool:
+    try:
+        return (
+            subprocess.run(
+                [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests"], cwd=ROOT, timeout=seconds
+            ).returncode
+            == 0
+        )
+    except subprocess.TimeoutExpired:
+        print("unfinished: the GPU tests ran out of time; run pytest -m gpu", file=sys.stderr)
+        return False
+
+
+def main() -> int:
+    given, started = _arguments(), time.monotonic()
+    if given.what == "docs":
+        import_module("bench.pages").write_all(RESULTS, ROOT / "docs")
+        return 0
+    if given.what != "speed":
+        import_module(f"bench.{given.what}").run(given.out or RESULTS / f"{given.what}.json")
+        return 0
+    device = torch.device(given.device)
+    gpu = device.type == "cuda"
+    minutes = given.minutes or (GPU_MINUTES if gpu else math.inf)
+    tested = not gpu or given.no_tests or _gpu_tests(60 * minutes * TESTS_SHARE)
+    counts = given.threads or ([torch.get_num_threads()] if gpu else [1, 2])
+    # A part of the suites must not replace the whole that the docs are made from.
+    out = given.out or RESULTS / f"{device.type}{'' if given.only is speed.SUITES else '-part'}.json"
+    finished = speed.run(given.only, device, counts, out, started + 60 * minutes)
+    print(f"Saved in {out}")
+    return 0 if tested and finished else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (InputError, BackendError) as error:
+        sys.exit(f"error: {error}")

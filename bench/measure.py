@@ -1,0 +1,152 @@
+"""Checks that contenders agree, then times them in turn and measures their memory."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlg_cuda import ops
+from rnnlg_cuda.graphs import CudaRecorder
+from rnnlg_cuda.kernels.cpu import library
+from rnnlg_cuda.ops.backends import Mode
+
+Run = Callable[[], Any]
+OURS = "ours"
+ROUNDS, ROUND_SECONDS = 7, 0.02
+
+
+@dataclass
+class Case:
+    """One piece of work at one shape. `runs[OURS]` always uses this project's kernels."""
+
+    work: str
+    shape: dict[str, Any]
+    runs: dict[str, Run]
+    flops: float = 0  # in matrix products
+    bytes: float = 0  # each input read once, and each output written once
+    steps: int = 0  # that must follow one another
+    unlike: tuple[str, ...] = ()  # contenders that compute something else, and are no fair peer
+    agree: Callable[[Any, Any], bool] | None = None  # by default, the tensors that they return are close
+    memory: bool = True
+    rounds: int = ROUNDS
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+def on(backend: Mode, run: Run) -> Run:
+    def with_backend() -> Any:
+        with ops.use_backend(backend):
+            return run()
+
+    return with_backend
+
+
+def with_gradients(forward: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Run:
+    """Forward, then backward from a fixed random gradient, to all of `inputs`."""
+    seeds: list[Tensor] = []
+
+    def run() -> list[Tensor]:
+        result = forward()
+        if not seeds:
+            seeds.append(torch.randn(result.shape, generator=torch.Generator().manual_seed(0)).to(result))
+        return [result.detach(), *torch.autograd.grad(result, inputs, seeds)]
+
+    return run
+
+
+def graphed(run: Run, device: torch.device) -> Run:
+    """`run` as a CUDA graph, captured at its first call."""
+    kept: dict[str, Any] = {}
+
+    def replay() -> Any:
+        if not kept:
+            recorder = CudaRecorder(device)
+            for _ in range(3):
+                recorder.warm_up(run)
+            kept["replay"] = recorder.capture(lambda: kept.update(result=run()))
+        kept["replay"]()
+        return kept["result"]
+
+    return replay
+
+
+def tensors_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+    def close(a: Tensor, b: Tensor) -> bool:
+        # cuDNN multiplies float32 in tf32 by default.
+        tolerance = 1e-4 if a.is_cpu else 5e-3 if a.dtype == torch.float32 else 3e-2
+        return bool((a.double() - b.double()).norm() <= tolerance * b.double().norm())
+
+    return all(close(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def seconds(run: Run, device: torch.device, repeats: int = 1) -> float:
+    """Wall time a call, with Python's share, from an idle device to an idle device."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    started = time.perf_counter()
+    for _ in range(repeats):
+        run()
+    wait()
+    return (time.perf_counter() - started) / repeats
+
+
+def peak_bytes(run: Run, device: torch.device) -> int:
+    """Above what was held before the call: torch's allocator, plus the CPU kernels' own scratch memory."""
+    if device.type == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+    library.scratch_peak()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = sorted(
+        (e for e in profile.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()
+    )
+    return int(np.cumsum([0, *(event.nbytes() for event in events)]).max()) + library.scratch_peak()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def check(case: Case) -> None:
+    ours = case.runs[OURS]()
+    for name, run in case.runs.items():
+        if name != OURS and name not in case.unlike and not (case.agree or tensors_agree)(ours, run()):
+            raise AssertionError(f"{case.work} {case.shape}: {name} and ours give different results")
+
+
+def measure(case: Case, device: torch.device) -> dict[str, Any]:
+    """Contenders take turns, round after round, so that a slow spell of the machine falls on all."""
+    check(case)
+    for name in case.unlike:
+        case.runs[name]()
+    repeats = {name: math.ceil(ROUND_SECONDS / seconds(run, device)) for name, run in case.runs.items()}
+    rounds = [
+        {name: seconds(run, device, repeats[name]) for name, run in case.runs.items()}
+        for _ in range(case.rounds)
+    ]
+    times = {name: np.quantile([1e3 * one[name] for one in rounds], [0.2, 0.5, 0.8]) for name in case.runs}
+    result = {"work": case.work, "shape": case.shape, "threads": torch.get_num_threads()}
+    result |= {"ms": {name: [float(f"{q:.4g}") for q in quantiles] for name, quantiles in times.items()}}
+    if case.memory:
+        result["peak_bytes"] = {
+            name: peak_bytes(run, device) for name, run in case.runs.items() if "graph" not in name
+        }
+    return (
+        result
+        | {"flops": case.flops, "bytes": case.bytes, "steps": case.steps, "unlike": case.unlike}
+        | case.notes
+    )

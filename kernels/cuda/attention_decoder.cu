@@ -194,7 +194,7 @@ struct Unattending {
     if (writes_within(A)) shared_v[unit()] = a.v[unit()];
   }
 
-  DEVICE void publish(i64 row, const float* dfrom_x, float) {
+  DEVICE void publish(i64 row, i64, const float* dfrom_x, float) {
     if (writes_within(H)) {
 #pragma unroll
       for (int g = 0; g < G; ++g) shared_dfrom_x[g * WIDTH + unit()] = dfrom_x[g];
@@ -207,7 +207,7 @@ struct Unattending {
     if (a.dcontexts) dz = a.dcontexts[row * E + unit_within(E)];
   }
 
-  DEVICE void gather(i64, i64, const float*) {
+  DEVICE void gather(i64, const float*) {
     float dcontext = from_gates.multiply(shared_dfrom_x) + widen(dz);
     if (a.dcontext_bias) dcontext *= 1.f - widen(z) * widen(z);
     dcontext_bias += dcontext;

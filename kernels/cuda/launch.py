@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cuda.program import OPTIONS, Arguments, Program
+from rnnlg_cuda.kernels.gpu import on_card
 
 
 class Kernel(NamedTuple):
@@ -23,7 +24,7 @@ class Kernel(NamedTuple):
 def submit(kernel: Kernel, blocks: int, struct: NDArray[Any], tensors: list[Tensor]) -> None:
     """The one step that needs a GPU. CuPy takes its device from the context that PyTorch makes current."""
     device = tensors[0].get_device()
-    with torch.cuda.device(device), _stream(device, torch.cuda.current_stream(device).cuda_stream):
+    with on_card(tensors[0]), _stream(device, torch.cuda.current_stream(device).cuda_stream):
         _compiled(kernel.program, kernel.name, device)(
             (blocks,), (kernel.threads,), (struct,), shared_mem=kernel.shared
         )
@@ -40,6 +41,9 @@ def shared_limit(device: torch.device) -> int:
 def _compiled(program: Program, name: str, device: int) -> Any:
     import cupy
 
+    # Autograd's thread may have no context yet, since PyTorch does not select a device that is already
+    # current. CuPy binds one to load a module or to launch, but not to find a kernel in a loaded module.
+    cupy.cuda.runtime.setDevice(device)
     compiled = cupy.RawKernel(program.source, name, options=OPTIONS)
     # A ceiling, not a reservation. Without it a block gets 48 KB.
     limit = shared_limit(torch.device("cuda", device))

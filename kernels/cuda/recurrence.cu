@@ -10,9 +10,9 @@ struct NoSide {
   DEVICE void read(i64, i64, const float*) {}     // sees h_{t-1}, before the product
   DEVICE float feed(i64, float*) { return 0.f; }  // may add to from_x; returns the cell's `added`
 
-  DEVICE void publish(i64, const float*, float) {}  // gets the gradients of those two; a barrier follows
-  DEVICE void gather(i64, i64, const float*) {}     // sees every unit's dfrom_h, before the product
-  DEVICE float to_state(i64) { return 0.f; }        // returns its part of the gradient of h_{t-1}
+  DEVICE void publish(i64, i64, const float*, float) {}  // gets the gradients of those two; a barrier follows
+  DEVICE void gather(i64, const float*) {}               // sees every unit's dfrom_h, before the product
+  DEVICE float to_state(i64) { return 0.f; }             // returns its part of the gradient of h_{t-1}
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrence_forward(const Forward a) {

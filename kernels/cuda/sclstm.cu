@@ -133,6 +133,10 @@ struct Live {
 template <bool CACHED>
 constexpr int UNROLLED = CACHED ? (H + 7) / 8 : 2;
 
+// Where the compiler can tell that this always holds, the time loop has no other loads to wait for.
+template <bool CACHED>
+DEVICE bool fetched_ahead(int l) { return (CACHED && FEW <= GROUPS) || l < GROUPS; }
+
 template <bool CACHED>
 struct Reading {
   const ActForward& a;
@@ -176,7 +180,7 @@ struct Reading {
       sum = group_sum<8>(sum);
       if (wanted == l && part == 0) {
         const i64 at = row * a.D + live.feature(l);
-        if (l < GROUPS) sum += widen(ahead) + own_bias;
+        if (fetched_ahead<CACHED>(l)) sum += widen(ahead) + own_bias;
         else sum += widen(a.reading[at]) + optional(a.bias_r, live.feature(l));
         const float r = sigmoid(sum), d = live.state(1 - now)[l] = r * old[l];
         if (a.acts) a.acts[at] = d;
@@ -223,7 +227,7 @@ struct Unreading {
   const ActBackward& a;
   const Live<CACHED, ActBackward> live;
   float fed = 0.f;
-  Notes ahead = {};  // for this group's first feature
+  Notes current = {}, ahead = {};  // for this group's first feature
 
   DEVICE Notes notes(i64 row, int l) const {
     const i64 at = row * a.D + live.feature(l);
@@ -244,11 +248,13 @@ struct Unreading {
     fetch(row);
   }
 
-  DEVICE void publish(i64 row, const float*, float dadded) {
+  DEVICE void publish(i64 row, i64 next, const float*, float dadded) {
     if (writes_within(H)) put(a.dfed + row * H + unit(), shared_dfed[unit()] = dadded * (1.f - fed * fed));
+    current = ahead;
+    fetch(next);
   }
 
-  DEVICE void gather(i64 row, i64 next, const float* dgates) {
+  DEVICE void gather(i64 row, const float* dgates) {
     const int part = threadIdx.x % 8;
     for (int first = threadIdx.x / 32 * 4; first < live.count; first += GROUPS) {
       const int wanted = first + threadIdx.x % 32 / 8, l = min(wanted, live.count - 1);
@@ -267,15 +273,14 @@ struct Unreading {
         through_gates = group_sum<8>(through_gates);
       }
       if (wanted == l && part == 0) {
-        Notes step = ahead;
-        if (l >= GROUPS) step = notes(row, l);
+        Notes step = current;
+        if (!fetched_ahead<CACHED>(l)) step = notes(row, l);
         const float dd = live.state(0)[l] + step.dact + through_cell;
         const float dreading = live.state(1)[l] = dd * step.d_old * step.r * (1.f - step.r);
         live.state(0)[l] = dd * step.r + through_gates;
         put(a.dreading + row * a.D + live.feature(l), dreading);
       }
     }
-    fetch(next);
   }
 
   DEVICE float to_state(i64) {

@@ -2,8 +2,11 @@
 //
 // A block owns one sequence and stops at its length. A pair of threads owns one hidden unit and keeps its
 // state in registers; W_hh stays on the multiprocessor (resident.cuh). A step is one product, the cell's
-// pointwise work and one barrier. What the next step needs from global memory is loaded before that barrier,
-// so its latency hides behind the product. A "row" is t·B + b, an index into any (T,B,·) array.
+// pointwise work and one barrier. A "row" is t·B + b, an index into any (T,B,·) array.
+//
+// What the next step needs from global memory is loaded ahead of this step's product, which hides the latency.
+// A warp waits for its loads in groups, not one by one, so a step takes up all that was loaded for it before
+// it loads anything more.
 //
 // `Cell` is the pointwise part (cells/). A `Side` is what else feeds the cell: nothing (recurrence.cu), a
 // dialogue act (sclstm.cu) or attention (attention_decoder.cu). Every thread calls its hooks, so they may
@@ -70,6 +73,23 @@ DEVICE void clear_steps(Number* array, i64 from, i64 to, i64 B, i64 width) {
     for (i64 n = threadIdx.x; n < width; n += THREADS) put(array + (t * B + blockIdx.x) * width + n, 0.f);
 }
 
+// Copies this block's sequence in its first steps. The compiler may not move a load above a store that could
+// overlap it, so without the batches each number would wait for memory in turn.
+DEVICE void copy_steps(Operand* to, const Operand* from, int steps, i64 B, i64 width) {
+  constexpr int AT_ONCE = 16;
+  const i64 stride = B * width;
+  for (i64 n = threadIdx.x; n < width; n += THREADS)
+    for (int first = 0; first < steps; first += AT_ONCE) {
+      const i64 start = first * stride + blockIdx.x * width + n;
+      Operand batch[AT_ONCE];
+#pragma unroll
+      for (int t = 0; t < AT_ONCE; ++t) batch[t] = from[start + min(t, steps - 1 - first) * stride];
+#pragma unroll
+      for (int t = 0; t < AT_ONCE; ++t)
+        if (first + t < steps) to[start + t * stride] = batch[t];
+    }
+}
+
 DEVICE void clear_shared(float* array, int size) {
   for (int n = threadIdx.x; n < size; n += THREADS) array[n] = 0.f;
 }
@@ -112,13 +132,14 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
     const i64 next = row + (step + 1 == length ? 0 : stride);
     const float* seen = shared_seen[step % 2];
     float from_x[G], from_h[G], kept[Cell::KEPT];
+#pragma unroll
+    for (int g = 0; g < G; ++g) from_x[g] = widen(ahead[g]) + bias_x[g];
     side.read(row, next, seen);
+    fetch(next);
     recurrent.multiply(seen, from_h);
 #pragma unroll
-    for (int g = 0; g < G; ++g) {
-      from_x[g] = widen(ahead[g]) + bias_x[g];
+    for (int g = 0; g < G; ++g)
       if (Cell::SPLIT) from_h[g] += bias_h[g];
-    }
     const float added = side.feed(row, from_x), old = h * mask;
     Cell::forward(from_x, from_h, added, h, c, kept);
     if (writes) {
@@ -130,7 +151,7 @@ DEVICE void run_forward(const Arguments& a, Side& side) {
         for (int n = 0; n < Cell::KEPT; ++n) a.kept[row * (Cell::KEPT * H) + n * H + j] = kept[n];
       }
     }
-    fetch(row = next);
+    row = next;
     __syncthreads();
   }
   if (writes) a.h[own] = h;
@@ -148,11 +169,7 @@ DEVICE void run_backward(const Arguments& a, Side& side) {
   if (Cell::SPLIT) clear_steps(a.dfrom_h, length, a.T, a.B, G * H);
   if (a.real_x) {  // the weight gradients multiply padding by zero, which would not remove a NaN
     clear_steps(a.real_x, length, a.T, a.B, a.I);
-    for (i64 t = threadIdx.x / 32; t < length; t += THREADS / 32) {
-      const i64 start = (t * a.B + blockIdx.x) * a.I;
-#pragma unroll 4
-      for (i64 n = threadIdx.x % 32; n < a.I; n += 32) a.real_x[start + n] = a.x[start + n];
-    }
+    copy_steps(a.real_x, a.x, length, a.B, a.I);
   }
 
   const Transposed transposed(a.weight_hh, 0);
@@ -186,10 +203,10 @@ DEVICE void run_backward(const Arguments& a, Side& side) {
         if (Cell::SPLIT) put(a.dfrom_h + row * (G * H) + g * H + j, dfrom_h[g]);
       }
     }
-    side.publish(row, dfrom_x, dadded);
+    side.publish(row, next, dfrom_x, dadded);
     fetch(next);
     __syncthreads();
-    side.gather(row, next, stacked);
+    side.gather(row, stacked);
     const float through_gates = transposed.multiply(stacked);
     dh += (through_gates + side.to_state(row)) * mask;
     row = next;

@@ -12,6 +12,9 @@ from rnnlg_cuda.kernels.signatures.recurrence import GATES
 
 MAX_WIDTH = 128
 STATIC_SHARED = 5 * 1024  # a bound on the time loop's own vectors, in bytes
+# Every block loads all the weights for its one sequence, and a multiprocessor holds one such block. With more
+# sequences than this for each step, as in a beam search, tiles that share their weights repay their launches.
+MAX_ROWS_A_STEP = 1024
 
 
 class Plan(NamedTuple):
@@ -29,6 +32,11 @@ class Plan(NamedTuple):
 
     def kernel(self, name: str) -> launch.Kernel:
         return launch.Kernel(self.program, name, 2 * self.width, self.dynamic_shared)
+
+
+def crowded(x: Tensor) -> bool:
+    T, B, _ = x.shape
+    return B > MAX_ROWS_A_STEP * T
 
 
 def width_for(*sizes: int) -> int:

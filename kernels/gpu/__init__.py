@@ -5,8 +5,11 @@
 
 from functools import cache
 from importlib import import_module
+from subprocess import CalledProcessError
 
 import torch
+
+from rnnlg_cuda.errors import BackendError
 
 HALF_PRECISION = True
 OLDEST_CARD = (8, 0)
@@ -27,11 +30,36 @@ def problem() -> str | None:
         if tuple(int(part) for part in version.split(".")[:2]) < oldest:
             return f"{name} {version} is too old; run {install}"
     # A small old card for the display must not disable the others.
-    capability = max(torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count()))
-    if capability < OLDEST_CARD:
-        return "the kernels need compute capability 8.0 or later, and this GPU has {}.{}".format(*capability)
+    if all(card_problem(index) for index in range(torch.cuda.device_count())):
+        return card_problem(0)
     try:
         import_module("cupy").cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        return f"CuPy cannot load NVRTC ({str(error).partition(chr(10))[0]}); run {install}"
+        return f"CuPy cannot load NVRTC ({_first_line(error)}); run {install}"
+    try:
+        import_module("triton").runtime.driver.active.get_current_device()
+    except (AssertionError, CalledProcessError, ImportError, OSError, RuntimeError) as error:
+        needs = "a C compiler, Python's headers and libcuda.so.1"
+        return f"Triton cannot build its launcher, which needs {needs} ({_first_line(error)})"
     return None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+@cache
+def card_problem(index: int) -> str | None:
+    """Why this card cannot run the kernels. `problem` speaks for the best card."""
+    major, minor = torch.cuda.get_device_capability(index)
+    if (major, minor) >= OLDEST_CARD:
+        return None
+    return f"the kernels need compute capability 8.0 or later, and cuda:{index} has {major}.{minor}"
+
+
+def on_card(tensor: torch.Tensor) -> torch.cuda.device:
+    """Makes the tensor's card the current one, on which CuPy and Triton launch."""
+    index = tensor.get_device()
+    if index >= 0 and (cause := card_problem(index)):
+        raise BackendError(f'no fused kernels: {cause}; use another card, or use_backend("eager")')
+    return torch.cuda.device(index)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.signatures.additive_attention import Inputs, Options, Outputs, empty_outputs
 from rnnlg_cuda.kernels.triton import additive_attention as kernels
 from rnnlg_cuda.kernels.triton.additive_attention import Attended, Gradients, Sources
@@ -22,7 +23,7 @@ def forward(inputs: Inputs, options: Options, workspace: Tensor | None) -> Outpu
     attended = Attended(
         torch.empty_like(outputs.weights), outputs.weights, outputs.context, workspace, None, None
     )
-    with torch.cuda.device_of(inputs.query):
+    with on_card(inputs.query):
         kernels.attend(_sources(inputs), attended)
     return outputs
 
@@ -40,7 +41,7 @@ def backward(inputs: Inputs, options: Options, workspace: Tensor, grads: Outputs
         dvalues=torch.empty_like(inputs.values),
         dv=inputs.v.new_empty((B * S, A)),
     )
-    with torch.cuda.device_of(inputs.query):
+    with on_card(inputs.query):
         kernels.to_queries(_sources(inputs), found)
         if needs.keys or needs.v or needs.values:
             kernels.to_sources(_sources(inputs), found)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cuda import attention_decoder as resident
+from rnnlg_cuda.kernels.cuda.unroll import crowded
 from rnnlg_cuda.kernels.gpu import layer as layers
 from rnnlg_cuda.kernels.gpu.layer import Layer, Tape, weight_gradient
 from rnnlg_cuda.kernels.gpu.sides import Attention, AttentionGradients, AttentionTape, attention_sections
@@ -19,8 +20,9 @@ def _layer(p: Inputs, options: Options) -> Layer:
 
 
 def _kernels(inputs: Inputs, options: Options) -> ModuleType:
-    short = inputs.keys.shape[1] <= resident.MAX_SOURCES
-    return resident if short and resident.plan(options.cell, inputs).fits(inputs.x.device) else stepped
+    if inputs.keys.shape[1] > resident.MAX_SOURCES or crowded(inputs.x):
+        return stepped
+    return resident if resident.plan(options.cell, inputs).fits(inputs.x.device) else stepped
 
 
 def _sections(inputs: Inputs, options: Options) -> list[Section]:

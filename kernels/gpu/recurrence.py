@@ -5,6 +5,7 @@ from types import ModuleType
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cuda import recurrence as resident
+from rnnlg_cuda.kernels.cuda.unroll import crowded
 from rnnlg_cuda.kernels.gpu import layer as layers
 from rnnlg_cuda.kernels.gpu.layer import Layer, Tape
 from rnnlg_cuda.kernels.gpu.workspace import Section, carve, size
@@ -19,7 +20,7 @@ def _layer(p: Inputs, options: Options) -> Layer:
 
 
 def _kernels(layer: Layer) -> ModuleType:
-    return resident if resident.plan(layer).fits(layer.x.device) else stepped
+    return resident if not crowded(layer.x) and resident.plan(layer).fits(layer.x.device) else stepped
 
 
 def _sections(inputs: Inputs, options: Options) -> list[Section]:

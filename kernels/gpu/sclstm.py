@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cuda import sclstm as resident
+from rnnlg_cuda.kernels.cuda.unroll import crowded
 from rnnlg_cuda.kernels.gpu import layer as layers
 from rnnlg_cuda.kernels.gpu.layer import Layer, Tape, bias_gradient, weight_gradient
 from rnnlg_cuda.kernels.gpu.sides import Act, ActGradients, ActTape, act_sections
@@ -15,6 +16,7 @@ from rnnlg_cuda.kernels.signatures.sclstm import Inputs, Options, Outputs, empty
 from rnnlg_cuda.kernels.triton import sclstm as stepped
 
 # Every block reads a dense act's weights at every step, so a wide one is better off as a matrix product.
+# A wide sparse act is not, however many sequences there are, because the products skip no zeros.
 MAX_DENSE_FEATURES = 256
 
 
@@ -23,8 +25,8 @@ def _layer(p: Inputs) -> Layer:
 
 
 def _kernels(inputs: Inputs, options: Options) -> ModuleType:
-    wide = options.dense and inputs.d0.shape[1] > MAX_DENSE_FEATURES
-    return resident if not wide and resident.plan(inputs).fits(inputs.x.device) else stepped
+    as_products = options.dense if inputs.d0.shape[1] > MAX_DENSE_FEATURES else crowded(inputs.x)
+    return resident if not as_products and resident.plan(inputs).fits(inputs.x.device) else stepped
 
 
 def _sections(inputs: Inputs) -> list[Section]:

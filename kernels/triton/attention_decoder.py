@@ -11,13 +11,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.gpu.layer import Layer, LayerGradients, Tape
 from rnnlg_cuda.kernels.gpu.sides import Attention, AttentionGradients
 from rnnlg_cuda.kernels.signatures.attention_decoder import Inputs, Outputs
 from rnnlg_cuda.kernels.triton import additive_attention, tiles, unroll
 from rnnlg_cuda.kernels.triton.additive_attention import Attended, Gradients, Sources
 from rnnlg_cuda.kernels.triton.functions import load
-from rnnlg_cuda.kernels.triton.tiles import own_tile, product
+from rnnlg_cuda.kernels.triton.tiles import arranged, own_tile, product, project
 
 
 class Querying(NamedTuple):
@@ -43,7 +44,7 @@ def query_forward(
 ) -> None:
     b, a, live = own_tile(p.lengths, t, B)
     row, inside = t.to(tl.int64) * B + b, (b < B) & (a < A)
-    query = product(p.seen + row * H, live, p.weight_hq + a * H, a < A, H, 1, PRECISION)
+    query = project(p.seen + row * H, live, p.weight_hq, a, a < A, A, H, PRECISION)
     tl.store(p.queries + row * A + a, query + load(p.from_x, row * A + a, inside & live), inside)
 
 
@@ -76,7 +77,8 @@ def forward(
     step, seen = unroll.start_forward(
         layer, from_x, outputs, tape, unroll.Feed(outputs.contexts, p.weight_zh)
     )
-    querying, sources = Querying(query_from_x, seen, p.weight_hq, p.lengths, queries), _sources(p, queries)
+    querying = Querying(query_from_x, seen, arranged(p.weight_hq), p.lengths, queries)
+    sources = _sources(p, queries)
     attended = Attended(
         scores=torch.empty_like(outputs.weights),
         weights=outputs.weights,
@@ -85,7 +87,7 @@ def forward(
         kept_context=None if kept is None else kept.contexts,
         context_bias=p.context_bias,
     )
-    with torch.cuda.device_of(p.x):
+    with on_card(p.x):
         for t, following in unroll.forward_order(layer):
             query_forward[tiles.grid(B, A)](querying, t, B, H, A, **settings)
             additive_attention.attend(sources, attended, t)
@@ -118,7 +120,7 @@ def backward(
         dvalues=own.values,
         dv=p.v.new_empty((B * S, A)),
     )
-    with torch.cuda.device_of(p.x):
+    with on_card(p.x):
         for t, following in unroll.backward_order(layer):
             step(t, following)
             if t >= 0:

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.triton.functions import add_mass, load, options
 
 
@@ -74,13 +75,13 @@ def _settings(V: int) -> dict[str, Any]:
 
 def forward(p: Softmax, losses: Tensor) -> None:
     N, V = p.logits.shape
-    with torch.cuda.device_of(losses):
+    with on_card(losses):
         loss_forward[(N,)](p, losses, **_settings(V))
 
 
 def backward(p: Softmax, dlosses: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
     """The logits' gradient, and `hidden` with zeros for padding, whose NaN a product would not remove."""
     (N, V), dlogits, real_hidden = p.logits.shape, torch.empty_like(p.logits), torch.empty_like(hidden)
-    with torch.cuda.device_of(hidden):
+    with on_card(hidden):
         loss_backward[(N,)](p, dlosses, hidden, dlogits, real_hidden, hidden.shape[1], **_settings(V))
     return dlogits, real_hidden

@@ -1,8 +1,8 @@
 """LSTM, GRU and Elman layers of any size: the step kernels of `unroll`, one launch a step."""
 
-import torch
 from torch import Tensor
 
+from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.gpu.layer import Layer, LayerGradients, Tape
 from rnnlg_cuda.kernels.signatures.recurrence import Outputs
 from rnnlg_cuda.kernels.triton import unroll
@@ -10,13 +10,13 @@ from rnnlg_cuda.kernels.triton import unroll
 
 def forward(layer: Layer, from_x: Tensor, outputs: Outputs, tape: Tape | None) -> None:
     step, _ = unroll.start_forward(layer, from_x, outputs, tape)
-    with torch.cuda.device_of(layer.x):
+    with on_card(layer.x):
         for t, following in unroll.forward_order(layer):
             step(t, following)
 
 
 def backward(layer: Layer, tape: Tape, grads: Outputs, found: LayerGradients) -> None:
     step = unroll.start_backward(layer, tape, grads, found)
-    with torch.cuda.device_of(layer.x):
+    with on_card(layer.x):
         for t, following in unroll.backward_order(layer):
             step(t, following)

@@ -11,13 +11,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.gpu.layer import Layer, LayerGradients, Tape
 from rnnlg_cuda.kernels.gpu.sides import Act, ActGradients, ActTape, act_sections
 from rnnlg_cuda.kernels.gpu.workspace import allocate
 from rnnlg_cuda.kernels.signatures.sclstm import Outputs
 from rnnlg_cuda.kernels.triton import tiles, unroll
 from rnnlg_cuda.kernels.triton.functions import load, sigmoid
-from rnnlg_cuda.kernels.triton.tiles import own_tile, product
+from rnnlg_cuda.kernels.triton.tiles import arranged, own_tile, product, project
 
 
 class Reading(NamedTuple):
@@ -53,9 +54,9 @@ def reading_forward(
     b, n, live = own_tile(p.lengths, t, B)
     row, inside = t.to(tl.int64) * B + b, (b < B) & (n < D)
     total = load(p.from_x, row * D + n, inside & live) + load(p.bias_r, n, n < D)
-    total += product(p.seen + row * H, live, p.weight_hr + n * H, n < D, H, 1, PRECISION)
+    total += project(p.seen + row * H, live, p.weight_hr, n, n < D, D, H, PRECISION)
     if p.weight_dr is not None:
-        total += product(p.history + row * D, live, p.weight_dr + n * D, n < D, D, 1, PRECISION)
+        total += project(p.history + row * D, live, p.weight_dr, n, n < D, D, D, PRECISION)
     r, old = sigmoid(total), load(p.history, row * D + n, inside)
     tl.store(p.gates + row * D + n, r, inside)
     tl.store(p.history + (row + B) * D + n, tl.where(live, r * old, old), inside)
@@ -95,11 +96,10 @@ def forward(
     history[0] = p.d0
     feed = unroll.Feed(history, p.weight_dg, p.weight_dc, p.act_bias, fed)
     step, seen = unroll.start_forward(layer, from_x, outputs, tape, feed)
-    arrays = Reading(
-        reading, seen, p.weight_hr, p.weight_dr, p.bias_r, p.lengths, history, gates, outputs.acts
-    )
+    weights = arranged(p.weight_hr), arranged(p.weight_dr)
+    arrays = Reading(reading, seen, *weights, p.bias_r, p.lengths, history, gates, outputs.acts)
     B, (H, D), settings = len(p.d0), p.weight_dc.shape, tiles.settings(p.x.dtype)
-    with torch.cuda.device_of(p.x):
+    with on_card(p.x):
         for t, following in unroll.forward_order(layer):
             reading_forward[tiles.grid(B, D)](arrays, t, B, H, D, **settings)
             step(t, following)
@@ -118,7 +118,7 @@ def backward(
     given = p.weight_dc, p.weight_dg, p.weight_dr, p.lengths
     arrays = Unreading(*given, history, gates, grads.acts, of_layer.from_x, own.fed, own.reading, dd)
     B, (H, D), settings = len(p.d0), p.weight_dc.shape, tiles.settings(p.x.dtype)
-    with torch.cuda.device_of(p.x):
+    with on_card(p.x):
         for t, following in unroll.backward_order(layer):
             step(t, following)
             reading_backward[tiles.grid(B, D)](arrays, t, following, B, H, D, **settings)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from rnnlg_cuda.kernels.triton.functions import load, options
 
@@ -20,10 +21,23 @@ def grid(B: int, width: int) -> tuple[int, int]:
     return -(-B // ROWS.value), -(-width // COLUMNS.value)
 
 
-def settings(dtype: torch.dtype) -> dict[str, Any]:
+def _exact(dtype: torch.dtype) -> bool:
     """float32 products use tf32 exactly when PyTorch's own matrix products do."""
-    exact = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    return {"PRECISION": "ieee" if exact else "tf32", "num_stages": 4, **options(warps=4, registers=255)}
+    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+
+
+def settings(dtype: torch.dtype) -> dict[str, Any]:
+    precision = "ieee" if _exact(dtype) else "tf32"
+    return {"PRECISION": precision, "num_stages": 4, **options(warps=4, registers=255)}
+
+
+def arranged(weight: Tensor | None) -> Any:
+    """An (N,K) weight as `project` reads it, which is transposed where there are no tensor cores.
+
+    Triton then leaves a slice in shared memory as it lay in global memory, with no swizzle. Threads differ
+    in n, so with k innermost they would all read one bank.
+    """
+    return weight.T.contiguous() if weight is not None and _exact(weight.dtype) else weight
 
 
 @triton.jit
@@ -65,6 +79,25 @@ def product(
         b = tl.load(right, present & (first + k[:, None] < K), other=0.0)
         total = tl.dot(a, b, total, input_precision=PRECISION)
         left, right = left + DEPTH, right + DEPTH * STRIDE
+    return total
+
+
+@triton.jit
+def project(
+    rows: tl.tensor,
+    wanted: tl.tensor,
+    weight: tl.tensor,
+    n: tl.tensor,
+    present: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    """Columns n of rows · Wᵀ, for W of shape (N,K) as `arranged` gives it."""
+    if PRECISION == "ieee":
+        total = product(rows, wanted, weight + n, present, K, N, PRECISION)
+    else:
+        total = product(rows, wanted, weight + n * K, present, K, 1, PRECISION)
     return total
 
 

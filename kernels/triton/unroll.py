@@ -25,7 +25,7 @@ from rnnlg_cuda.kernels.signatures.recurrence import GATES
 from rnnlg_cuda.kernels.triton import tiles
 from rnnlg_cuda.kernels.triton.cells import cell_backward, cell_forward
 from rnnlg_cuda.kernels.triton.functions import load, tanh
-from rnnlg_cuda.kernels.triton.tiles import COLUMNS, ROWS, masked, own_tile, product
+from rnnlg_cuda.kernels.triton.tiles import COLUMNS, ROWS, arranged, masked, own_tile, product, project
 
 
 class Forward(NamedTuple):
@@ -106,14 +106,14 @@ def step_forward(
     unit = tl.program_id(1).to(tl.int64) * COLUMNS + place % COLUMNS
     n, present = place // COLUMNS * H + unit, (place < G * COLUMNS) & (unit < H)
     from_x = load(p.from_x, row * (G * H) + n, live & present) + load(p.bias_ih, n, present)
-    from_h = product(p.seen + row * H, live, p.weight_hh + n * H, present, H, 1, PRECISION)
+    from_h = project(p.seen + row * H, live, p.weight_hh, n, present, G * H, H, PRECISION)
     from_h += load(p.bias_hh, n, present)
     added = tl.zeros((ROWS, COLUMNS), tl.float32)
     if F > 0:  # Triton 3.6 cannot ask whether a tuple that holds a None is None
         if feed.to_gates is not None:
-            from_x += product(feed.source + row * F, live, feed.to_gates + n * F, present, F, 1, PRECISION)
+            from_x += project(feed.source + row * F, live, feed.to_gates, n, present, G * H, F, PRECISION)
         if feed.to_cell is not None:
-            added = product(feed.source + (row + B) * F, live, feed.to_cell + j * F, j < H, F, 1, PRECISION)
+            added = project(feed.source + (row + B) * F, live, feed.to_cell, j, j < H, H, F, PRECISION)
             added = tanh(added + load(feed.cell_bias, b * H + j, inside))
             tl.store(feed.fed + row * H + j, added, inside)
 
@@ -206,7 +206,9 @@ def start_forward(
     h = start_from(outputs.h, layer.h0)
     c = None if outputs.c is None else start_from(outputs.c, layer.c0)
     seen[-1 if layer.reverse else 0] = h if layer.mask is None else h * layer.mask
-    given = layer.weight_hh, layer.bias_ih, layer.bias_hh, layer.mask, layer.lengths
+    if feed is not None:
+        feed = feed._replace(to_gates=arranged(feed.to_gates), to_cell=arranged(feed.to_cell))
+    given = arranged(layer.weight_hh), layer.bias_ih, layer.bias_hh, layer.mask, layer.lengths
     p, (B, H) = Forward(from_x, *given, outputs.y, h, c, seen, kept), h.shape
     launch, constants = step_forward[tiles.grid(B, H)], _constants(layer, feed)
     return lambda t, following: launch(p, feed, t, following, B, **constants), seen

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.cuda import gate_cost, launch
 from tests.support import backends, parity, problems
 
@@ -63,6 +64,8 @@ def test_cupy_gets_torchs_stream_and_the_kernels_geometry(arguments, monkeypatch
     compiled = calls.RawKernel.return_value = mock.create_autospec(cupy.RawKernel, instance=True)
     compiled.shared_size_bytes = 32
     monkeypatch.setattr(cupy, "RawKernel", calls.RawKernel)
+    monkeypatch.setattr(cupy.cuda.runtime, "setDevice", calls.bind_context)
+    monkeypatch.setattr(gpu, "card_problem", lambda index: None)
     monkeypatch.setattr(launch, "_compiled", launch._compiled.__wrapped__)
     monkeypatch.setattr(launch, "_stream", calls.stream)
     monkeypatch.setattr(launch, "shared_limit", lambda device: 1000)
@@ -73,6 +76,9 @@ def test_cupy_gets_torchs_stream_and_the_kernels_geometry(arguments, monkeypatch
     launch.submit(kernel, 3, struct, [SimpleNamespace(get_device=lambda: 1)])
 
     calls.device.assert_called_once_with(1)
+    order = [name for name, _, _ in calls.mock_calls]
+    calls.bind_context.assert_called_once_with(1)
+    assert order.index("device") < order.index("bind_context") < order.index("RawKernel")
     calls.stream.assert_called_once_with(1, 0x1234)
     calls.stream.return_value.__enter__.assert_called_once()
     compiled.assert_called_once_with((3,), (256,), (struct,), shared_mem=64)

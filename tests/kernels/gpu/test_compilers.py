@@ -12,6 +12,7 @@ import torch
 from bench import gpu_resources
 from bench.gpu_resources import CASES, SHARED_LIMITS, Case
 from rnnlg_cuda.kernels.cuda import attention_decoder, recurrence, sclstm
+from rnnlg_cuda.kernels.cuda.launch import Kernel
 from rnnlg_cuda.kernels.cuda.program import FOLDER
 
 ARCHITECTURES = [80, 90]
@@ -104,6 +105,21 @@ def test_tensor_cores_follow_torchs_precision_setting(dtype):
     assert {"mma" in kernel.asm["ptx"] for kernel in launched(case)} == {dtype != "float32"}
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        named("recurrence gru H=300"),
+        named("sclstm H=256 D=139 float32"),
+        Case("attention_decoder", {"H": 256, "A": 256, "E": 256, "S": 20}, ("lstm",)),
+    ],
+    ids=lambda case: case.name,
+)
+def test_exact_products_keep_weights_out_of_one_bank(case):
+    """Without tensor cores nothing is swizzled, so a slice's columns must be adjacent in shared memory."""
+    for kernel in launched(case):
+        assert not re.search(r"swizzled_shared<.*maxPhase = 1, order = \[0, 1\]", kernel.asm["ttgir"])
+
+
 def test_plans_bound_the_static_shared_memory():
     """Whether a layer fits a card is decided before anything is compiled."""
     plans = [
@@ -132,3 +148,21 @@ def test_plans_bound_the_static_shared_memory():
 def test_small_layers_take_one_launch_where_the_card_has_room(case, arch, per_step):
     launches = [len(found.kernels) for found in gpu_resources.trace(case, arch, T=4).values()]
     assert min(launches) >= 4 if per_step else launches == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "case", ["sclstm H=80 D=139 float32", "recurrence lstm H=96", "attention_decoder lstm H=80"]
+)
+def test_one_step_of_many_sequences_shares_its_weights_in_tiles(case):
+    def resident(T, B):
+        return {isinstance(kernel, Kernel) for kernel in launched(named(case), T=T, B=B, training=False)}
+
+    assert resident(T=1, B=1024) == resident(T=2, B=2048) == {True}
+    assert resident(T=1, B=1025) == {False}
+    for kernel in launched(named(case), T=1, B=1025, training=False):
+        assert gpu_resources.resources(kernel, 90).spilled == 0
+
+
+def test_a_wide_sparse_act_stays_sparse_in_any_batch():
+    (kernel,) = launched(Case("sclstm", {"H": 80, "D": 300}, (False, False)), T=1, B=1025, training=False)
+    assert kernel.name == "sclstm_forward"

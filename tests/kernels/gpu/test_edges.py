@@ -36,6 +36,14 @@ def test_equals_the_reference(backend, edge):
     parity.check(EDGES[edge](), backend.device)
 
 
+def test_padding_is_cleared_from_long_and_wide_inputs(backend):
+    """More inputs than a block has threads, and lengths on both sides of a batch of copies."""
+    problem = problems.recurrence("rnn_tanh", T=18, B=3, I=35, H=3)
+    problem.inputs["lengths"] = np.array([17, 16, 3])
+    problem.inputs["x"][17:] = math.nan
+    parity.check(problem, backend.device)
+
+
 @pytest.mark.parametrize("live", [1, 40, 300])
 def test_an_act_with_no_gradient_at_any_density(backend, live):
     if backend.name == "interpreted" and live != 40:

@@ -1,5 +1,8 @@
 """What only a real GPU can show: large sizes, tensor-core numerics, streams, graphs and no sync."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -13,11 +16,13 @@ LARGE = {
     "sclstm": lambda: problems.sclstm(T=32, B=200, I=80, H=80, D=139, live=6, toolkit=False),
     "sclstm-toolkit": lambda: problems.sclstm(T=12, B=70, I=80, H=128, D=3000, live=6),
     "sclstm-stepped": lambda: problems.sclstm(T=12, B=70, I=80, H=512, D=139, live=6),
+    "sclstm-beam": lambda: problems.sclstm(T=1, B=3000, I=80, H=80, D=139, live=6, toolkit=False),
     "lstm": lambda: problems.recurrence("lstm", T=40, B=300, I=128, H=128, reverse=True),
     "lstm-stepped": lambda: problems.recurrence("lstm", T=6, B=70, I=64, H=2048),
     "gru-stepped": lambda: problems.recurrence("gru", T=6, B=70, I=64, H=1001),
     "decoder": lambda: problems.attention_decoder(T=20, B=200, I=80, H=80, A=80, E=80, S=10),
     "decoder-stepped": lambda: problems.attention_decoder("gru", T=8, B=40, I=80, H=512, A=256, E=300, S=50),
+    "decoder-beam": lambda: problems.attention_decoder(T=1, B=3000, I=80, H=80, A=80, E=80, S=10),
     "attention": lambda: problems.additive_attention(B=32, Q=32, S=32, A=256, E=256),
     "output_loss": lambda: problems.output_loss(N=300, H=64, V=50_001),
     "gate_cost": lambda: problems.gate_cost(T=40, B=200, D=139, scale=0.2),
@@ -122,6 +127,22 @@ def test_beam_topk_in_a_graph(B, K, V, k):
     totals = (scores[:, :, None] + logits.double().log_softmax(dim=2)).flatten(1)
     np.testing.assert_allclose(best.cpu(), totals.topk(k).values.cpu(), atol=2e-5)
     np.testing.assert_allclose(best.cpu(), totals.gather(1, parents * V + tokens).cpu(), atol=2e-5)
+
+
+FIRST_BACKWARD = """
+import torch
+from rnnlg_cuda import ops
+
+acts = torch.rand(3, 2, 5, device="cuda", requires_grad=True)
+with ops.use_backend("fused"):
+    cost = ops.gate_cost(acts, torch.ones(2, 5, device="cuda"))
+assert torch.autograd.grad(cost, acts, torch.ones_like(cost))[0].isfinite().all()
+"""
+
+
+def test_a_kernel_may_be_the_first_work_of_autograds_thread(pytestconfig):
+    """Such a thread has no CUDA context, so this needs a process in which no backward has run."""
+    subprocess.run([sys.executable, "-c", FIRST_BACKWARD], cwd=pytestconfig.rootpath, check=True)
 
 
 def test_the_tensors_device_is_used_whichever_is_current():

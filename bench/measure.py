@@ -77,8 +77,7 @@ def graphed(run: Run, device: torch.device) -> Run:
 
 def tensors_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
     def close(a: Tensor, b: Tensor) -> bool:
-        # cuDNN multiplies float32 in tf32 by default.
-        tolerance = 1e-4 if a.is_cpu else 5e-3 if a.dtype == torch.float32 else 3e-2
+        tolerance = 1e-4 if a.dtype == torch.float32 else 3e-2
         return bool((a.double() - b.double()).norm() <= tolerance * b.double().norm())
 
     return all(close(a, b) for a, b in zip(ours, theirs, strict=True))

@@ -12,7 +12,7 @@ LIKE_FOR_LIKE = "--constraint none --rerank categorical --beam 20 --candidates 2
 # Each was chosen on the validation splits.
 BEST_FIRST = "--ensemble 3 --rerankers backward --epochs 40 --weight-decay 0.2"
 BEST_SECOND = "--objective discriminative --epochs 2"
-E2E = "--epochs 8"
+E2E = "--epochs 8 --beam 5 --candidates 5"
 
 # BLEU and slot error in percent, from the RNNLG toolkit's table.
 PUBLISHED: dict[str, list[tuple[float, float | None]]] = {

@@ -87,7 +87,7 @@ def cell_case(device: torch.device, kind: str, B: int, H: int) -> Case:
 def cases(device: torch.device) -> Iterator[Case]:
     for kind in ("LSTM", "GRU"):
         for H in (32, 64, 80, 128, 256, 512, 1024):
-            yield layer_case(device, kind, 20, 64, H, twins=False)
+            yield layer_case(device, kind, 20, 64, H, twins=H == 80 and kind == "GRU")
         for H in (32, 64, 80, 128, 512):
             yield layer_case(device, kind, 20, 64, H, ragged=True)
         for T, B, H in [
@@ -101,6 +101,6 @@ def cases(device: torch.device) -> Iterator[Case]:
             yield layer_case(device, kind, T, B, H)
         for H in (512, 1024) if device.type == "cuda" else ():
             yield layer_case(device, kind, 20, 64, H, dtype=torch.float16)
-        for B, H in [(1, 128), (64, 128), (1, 512), (64, 512)]:
+        for B, H in [(1, 128), (4, 128), (64, 128), (1, 512), (4, 512), (64, 512)]:
             yield cell_case(device, f"{kind}Cell", B, H)
     yield layer_case(device, "RNN", 20, 64, 128)

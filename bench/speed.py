@@ -44,6 +44,7 @@ def run(
         "results": [],
     }
     found |= {"flags": os.environ.get("RNNLG_CXXFLAGS", "-march=native"), "unfinished": []}
+    torch.backends.cudnn.allow_tf32 = False  # our kernels follow torch's default for products, which is off
     for count in counts:
         with threads(count):
             found["ceilings"][str(count)] = ceilings(device)

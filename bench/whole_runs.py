@@ -34,7 +34,7 @@ def _trainer(
 ) -> tuple[Bundle, Trainer]:
     codec, splits = _encoded(data)
     torch.manual_seed(0)
-    bundle = Bundle.fresh([model], codec, Architecture(), Decoding()).to(device)
+    bundle = Bundle.fresh([model], codec, Architecture(), Decoding(beam=20, candidates=20)).to(device)
     return bundle, make_trainer(
         bundle, 0, splits, Recipe(epochs=epochs), Placement(device.type, device, graphs)
     )

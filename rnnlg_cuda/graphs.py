@@ -1,5 +1,6 @@
 """Runs a step that repeats as a CUDA graph, so that it costs one launch and no Python."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
@@ -12,15 +13,26 @@ def available(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collecting an old graph in the middle of a capture would invalidate the capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class CudaRecorder:
     """Warms up and captures on one side stream. Graphs share a memory pool, as they never overlap."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.stream, self.pool = (
-            device,
-            torch.cuda.Stream(device),
-            torch.cuda.graph_pool_handle(),
-        )
+    def __init__(self, device: torch.device, brief: bool = False) -> None:
+        # Destroying a graph can free its stream's cuBLAS workspace under other graphs. Streams of the two
+        # priorities come from separate pools, so brief graphs never share one with lasting ones.
+        self.device, self.stream = device, torch.cuda.Stream(device, priority=-1 if brief else 0)
+        self.pool = torch.cuda.graph_pool_handle()
 
     @contextmanager
     def _side_stream(self) -> Iterator[None]:
@@ -38,8 +50,8 @@ class CudaRecorder:
         """Records `work` without running it."""
         graph = torch.cuda.CUDAGraph()
         # Not `torch.cuda.graph`, which also empties the allocator's cache each time.
-        with self._side_stream():
-            graph.capture_begin(self.pool)
+        with self._side_stream(), _no_collection():
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
             try:
                 work()
             finally:
@@ -55,8 +67,9 @@ class Replayer:
     that outlive it, in place, and never waits for the device.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self._recorder = CudaRecorder(device)
+    def __init__(self, device: torch.device, brief: bool = False) -> None:
+        """A `brief` one lasts for one search. Its memory is given back by `close`."""
+        self._recorder = CudaRecorder(device, brief)
         self._graphs: dict[Hashable, Work | None] = {}
 
     def run(self, key: Hashable, work: Work) -> None:
@@ -66,3 +79,10 @@ class Replayer:
             return
         replay = self._graphs[key] = self._graphs[key] or self._recorder.capture(work)
         replay()
+
+    def close(self) -> None:
+        """A dead graph's pool is freed only by emptying the allocator's cache."""
+        captured = any(self._graphs.values())
+        self._graphs.clear()
+        if captured:
+            torch.cuda.empty_cache()

@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+# Workers share the cores, and idle OpenMP threads that spin would starve each other. Read as torch loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings

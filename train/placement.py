@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from rnnlg_cuda import BackendError, InputError
+from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.ops import backends
 from train.console import notice
 from train.recipe import Runtime
@@ -35,11 +36,15 @@ def _device(runtime: Runtime) -> torch.device:
     return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
 
 
+def _card_problem(device: torch.device) -> str | None:
+    return gpu.card_problem(device.index) if device.type == "cuda" else None
+
+
 @contextmanager
 def placed(runtime: Runtime) -> Iterator[Placement]:
     device = _device(runtime)
     backend = "reference" if runtime.reference else "eager" if runtime.no_fused else device.type
-    if backend == device.type and (cause := backends.problem(device.type)):
+    if backend == device.type and (cause := backends.problem(device.type) or _card_problem(device)):
         if runtime.fused:
             raise BackendError(f"no fused kernels: {cause}")
         notice(f"using plain PyTorch, not fused kernels: {cause}")

@@ -40,7 +40,8 @@ def beam_search(
         length_penalty: hypotheses rank by log probability over length ** length_penalty.
         context: like `state`, for tensors that no step changes, which saves reordering them.
         constraint: bans tokens, as `SlotComplete` does.
-        cuda_graph: on a GPU, replay the step as a CUDA graph. It must then never wait for the device.
+        cuda_graph: on a GPU, with up to 1,024 hypotheses in all, replay the step as a CUDA graph. It must
+            then never wait for the device.
     """
     if n_best is not None and n_best < 1:
         raise ValueError(f"n_best must be at least 1, got {n_best}")

@@ -49,10 +49,11 @@ def sample(
         log_p = logits.float().log_softmax(dim=2)
         allowed = log_p if banned is None else log_p.masked_fill(banned, -math.inf)
         likeliest, words = allowed.topk(top_k, dim=2) if 0 < top_k < V else (allowed, None)
-        cumulative = (likeliest / temperature).softmax(dim=2).cumsum(dim=2)
+        shares = (likeliest / temperature).softmax(dim=2)
+        cumulative = shares.cumsum(dim=2).masked_fill(shares == 0, 0)  # a GPU's running sum may wobble
         chance = chances[frontier.inputs, (max_length - 1 - frontier.room).view(1)]
-        # The first word whose cumulative share reaches a point in (0, total] has a share of its own.
-        drawn = (cumulative < (1 - chance[:, :, None]) * cumulative[:, :, -1:]).sum(dim=2, keepdim=True)
+        point = (1 - chance[:, :, None]) * cumulative.amax(dim=2, keepdim=True)
+        drawn = (cumulative >= point).view(torch.uint8).argmax(dim=2, keepdim=True)
         tokens = drawn if words is None else words.expand(B, draws, -1).gather(2, drawn)
         gained = allowed.expand(B, draws, V).gather(2, tokens)[:, :, 0]
         scores = (frontier.scores + gained).masked_fill(frontier.scores == -math.inf, -math.inf)

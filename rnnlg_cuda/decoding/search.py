@@ -6,6 +6,7 @@ hypotheses with tensor operations, and sentences are read out once, at the end.
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ Step = Callable[..., tuple[Tensor, Tensors]]
 Picks = tuple[Tensor, Tensor, Tensor]  # scores, parents and tokens, each (B,K)
 
 SYNC_EVERY = 4  # steps between asking a GPU whether every input has finished
+GRAPHED_ROWS = 1024  # with more, launches matter less than dropping the inputs that have finished
 
 
 class Frontier(NamedTuple):
@@ -70,7 +72,11 @@ class Search:
         ]
         self._note(record, frontier, picks)
         context = tuple(tensor.repeat_interleave(self.width, dim=0) for tensor in context)
-        loop = self._replayed if graph and graphs.available(device) else self._stepped
+        loop = (
+            self._replayed
+            if graph and B * self.width <= GRAPHED_ROWS and graphs.available(device)
+            else self._stepped
+        )
         steps = loop(frontier, context, record)
         totals, parents, tokens = (array[:steps].cpu().numpy() for array in record)
         return backtrack(totals, parents, tokens, self.end, length_penalty)
@@ -107,9 +113,9 @@ class Search:
         state, rules = (tuple(tensor.index_select(0, rows) for tensor in part) for part in (state, old.rules))
         if self.constraint:
             rules = self.constraint.advance(rules, tokens.flatten())
-        closing = (tokens == self.end) & (scores > -math.inf)
-        ended = old.ended + closing.sum(dim=1)
-        scores = scores.masked_fill(closing | (ended >= self.candidates)[:, None], -math.inf)
+        finishing = (tokens == self.end) & (scores > -math.inf)
+        ended = old.ended + finishing.sum(dim=1)
+        scores = scores.masked_fill(finishing | (ended >= self.candidates)[:, None], -math.inf)
         return Frontier(old.room - 1, old.inputs, ended, scores, tokens.flatten(), state, rules), picks
 
     def _note(self, record: list[Tensor], new: Frontier, picks: Picks) -> None:
@@ -140,7 +146,6 @@ class Search:
 
     def _replayed(self, frontier: Frontier, context: Tensors, record: list[Tensor]) -> int:
         """Keeps every shape and address fixed, so that a step is one CUDA graph."""
-        replayer = graphs.Replayer(frontier.scores.device)
 
         def step_in_place(last: bool = False) -> None:
             new, picks = self._advance(frontier, context, last)
@@ -148,11 +153,12 @@ class Search:
             for fixed, fresh in zip(frontier.tensors(), new.tensors(), strict=True):
                 fixed.copy_(fresh)
 
-        for done in range(1, self.max_length):
-            if done % SYNC_EVERY == 0 and not (frontier.scores > -math.inf).any():
-                return done
-            if done < self.max_length - 1:
-                replayer.run("step", step_in_place)
-            else:
-                step_in_place(last=True)
+        with closing(graphs.Replayer(frontier.scores.device, brief=True)) as replayer:
+            for done in range(1, self.max_length):
+                if done % SYNC_EVERY == 0 and not (frontier.scores > -math.inf).any():
+                    return done
+                if done < self.max_length - 1:
+                    replayer.run("step", step_in_place)
+                else:
+                    step_in_place(last=True)
         return self.max_length

@@ -23,6 +23,8 @@ Ids = tuple[int, ...]
 STEP_FLOATS = {"cpu": 1 << 20, "cuda": 1 << 26}
 # The benchmark's reranker weighs one slot error against a mean log₁₀ probability of one.
 ERROR_COST = math.log(10)
+RAMBLING_ERRORS = 3  # what a sentence that runs into the length limit counts as
+INSISTENCE = 3.0  # added to the logits of owed tokens in a second search; chosen on validation data
 
 
 def is_generator(network: Network) -> bool:
@@ -41,12 +43,9 @@ def best_sentences(
     found = propose(writers, codec, meanings, options, cuda_graph)
     errors = [_errors(codec, meaning, one, options) for meaning, one in zip(meanings, found, strict=True)]
     if options.rerank == "all" and options.constraint == "slots":
-        # A yes/no slot has no token to owe. Where the model leaves one out of every candidate, as it does in
-        # rare combinations, it gets a second try with a word for it owed.
-        again = [i for i, meaning in enumerate(meanings) if meaning.keywords and all(errors[i])]
-        retried = propose(
-            writers, codec, [codec.owing_keywords(meanings[i]) for i in again], options, cuda_graph
-        )
+        again = [i for i, counts in enumerate(errors) if all(counts)]
+        owing = [codec.owing_keywords(meanings[i]) for i in again]
+        retried = propose(writers, codec, owing, options, cuda_graph, insist=True)
         for i, more in zip(again, retried, strict=True):
             known = {hypothesis.tokens for hypothesis in found[i]}
             found[i] += [hypothesis for hypothesis in more if hypothesis.tokens not in known]
@@ -71,8 +70,11 @@ def best_sentences(
 def _errors(codec: Codec, meaning: Meaning, hypotheses: list[Hypothesis], options: Decoding) -> list[int]:
     if options.rerank == "none":
         return [0] * len(hypotheses)
-    counted = (codec.slot_errors(meaning, hypothesis.tokens) for hypothesis in hypotheses)
-    return [errors.total if options.rerank == "all" else errors.categorical for errors in counted]
+    counted = [codec.slot_errors(meaning, hypothesis.tokens) for hypothesis in hypotheses]
+    if options.rerank == "categorical":
+        return [errors.categorical for errors in counted]
+    cut_off = (len(hypothesis.tokens) + 1 == options.max_length for hypothesis in hypotheses)
+    return [errors.total + RAMBLING_ERRORS * extra for errors, extra in zip(counted, cut_off, strict=True)]
 
 
 @torch.no_grad()
@@ -82,8 +84,13 @@ def propose(
     meanings: Sequence[Meaning],
     options: Decoding,
     cuda_graph: bool = True,
+    insist: bool = False,
 ) -> list[list[Hypothesis]]:
-    """Up to `options.candidates` hypotheses for each meaning, by their length-normalised score."""
+    """Up to `options.candidates` hypotheses for each meaning, by their length-normalised score.
+
+    `insist` is the second search, for acts whose every candidate had an error: the model has lost track of
+    a slot, as it can in a rare kind of act. Owed tokens are favoured, and yes/no keywords must be owed.
+    """
     width = {"beam": options.beam, "greedy": 1, "sample": options.candidates}[options.decode]
     floats = STEP_FLOATS.get(writers[0].words.device.type, STEP_FLOATS["cpu"])
     size = max(1, floats // (width * len(codec.vocabulary)))
@@ -93,28 +100,32 @@ def propose(
     for first in range(0, len(order), size):
         indices = order[first : first + size]
         batch = [meanings[index] for index in indices]
-        found.update(zip(indices, _search(writers, codec, batch, options, cuda_graph), strict=True))
+        found.update(zip(indices, _search(writers, codec, batch, options, cuda_graph, insist), strict=True))
     return [found[index] for index in range(len(meanings))]
 
 
 def _search(
-    writers: Sequence[Writer], codec: Codec, meanings: list[Meaning], options: Decoding, cuda_graph: bool
+    writers: Sequence[Writer],
+    codec: Codec,
+    meanings: list[Meaning],
+    options: Decoding,
+    cuda_graph: bool,
+    insist: bool,
 ) -> list[list[Hypothesis]]:
     constrained = options.constraint == "slots"
     owed = [dict(meaning.owed) if constrained else {} for meaning in meanings]
-    constraint = SlotComplete(
-        owed, (UNK, *codec.restricted) if constrained else (UNK,), len(codec.vocabulary), EOS
-    )
+    restricted = (UNK, *(codec.restricted if constrained else ()), *(codec.keywords if insist else ()))
+    constraint = SlotComplete(owed, restricted, len(codec.vocabulary), EOS)
     beam, wanted = (options.beam, options.candidates) if options.decode == "beam" else (1, 1)
     first, whole = writers[0], sclstm_search.Options(beam, wanted, options.max_length, EOS)
-    alone = len(writers) == 1 and options.decode != "sample"
+    alone = len(writers) == 1 and options.decode != "sample" and not insist
     if alone and isinstance(first, ScLstm) and sclstm_search.applies(first.words, whole):
         found = sclstm_search.sclstm_search(
             first.tensors(meanings), constraint, whole, options.length_penalty
         )
         return [hypotheses[:wanted] for hypotheses in found]
 
-    model = Ensemble(writers, meanings)
+    model = Ensemble(writers, meanings, INSISTENCE if insist else 0)
     shared: dict[str, Any] = {
         "start": EOS,
         "end": EOS,

@@ -12,15 +12,23 @@ from rnnlg_cuda.text import Meaning
 
 
 class Ensemble:
-    """The `state`, `context` and `step` of one search: the members' own, side by side."""
+    """The `state`, `context` and `step` of one search: the members' own, side by side.
 
-    def __init__(self, members: Sequence[Writer], meanings: Sequence[Meaning]) -> None:
+    `favour` is added to the logits of the tokens that each meaning owes.
+    """
+
+    def __init__(self, members: Sequence[Writer], meanings: Sequence[Meaning], favour: float = 0) -> None:
         starts = [member.start(member.acts(meanings)) for member in members]
         self.state = tuple(tensor for state, _ in starts for tensor in state)
         self.context = tuple(tensor for _, context in starts for tensor in context)
         self._members = [
             (m, len(state), len(context)) for m, (state, context) in zip(members, starts, strict=True)
         ]
+        if favour:
+            bias = torch.zeros(len(meanings), len(members[0].words))
+            for row, meaning in zip(bias, meanings, strict=True):
+                row[[token for token, _ in meaning.owed]] = favour
+            self.context += (bias.to(members[0].words),)
 
     def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
         states, contexts = iter(state), iter(context)
@@ -28,11 +36,17 @@ class Ensemble:
             member.step(words, tuple(islice(states, n_state)), *islice(contexts, n_context))
             for member, n_state, n_context in self._members
         ]
-        if len(stepped) == 1:
-            return stepped[0]
-        total = stepped[0][0].softmax(dim=1)
-        for logits, _ in stepped[1:]:
-            total += logits.softmax(dim=1)
-        # The floor keeps an owed token possible even where every member's probability underflows.
-        mean = total.clamp_(min=torch.finfo(total.dtype).tiny).log_().sub_(math.log(len(stepped)))
-        return mean, tuple(tensor for _, new in stepped for tensor in new)
+        logits, bias = _averaged([logits for logits, _ in stepped]), next(contexts, None)
+        return logits if bias is None else logits + bias, tuple(
+            tensor for _, new in stepped for tensor in new
+        )
+
+
+def _averaged(logits: list[Tensor]) -> Tensor:
+    if len(logits) == 1:
+        return logits[0]
+    total = logits[0].softmax(dim=1)
+    for other in logits[1:]:
+        total += other.softmax(dim=1)
+    # The floor keeps an owed token possible even where every member's probability underflows.
+    return total.clamp_(min=torch.finfo(total.dtype).tiny).log_().sub_(math.log(len(logits)))

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.ops import backends
+from rnnlg_cuda.ops.arguments import autocast_dtype
 
 RESIDENT_HIDDEN = 128  # the widest layer whose weights stay in a GPU's registers
+FEW_ROWS = 2
 
 
 def _allowed() -> bool:
@@ -21,5 +23,9 @@ def layer_goes_to_torch(x: Tensor, hidden_size: int) -> bool:
 
 
 def cell_goes_to_torch(x: Tensor, hidden_size: int) -> bool:
-    """A lone step cannot repay the packing of large weights."""
-    return hidden_size > RESIDENT_HIDDEN and _allowed()
+    """On a CPU, one step of a few rows cannot repay packing the weights. Under autocast ours is always
+    used, because it keeps the cell state in float32."""
+    slower = (
+        hidden_size > RESIDENT_HIDDEN if x.is_cuda else x.dim() == 1 or (x.dim() == 2 and len(x) <= FEW_ROWS)
+    )
+    return slower and _allowed() and autocast_dtype(x, x.device.type) is None

@@ -75,7 +75,7 @@ class SCLSTMBase(torch.nn.Module):
 
 
 class SCLSTM(SCLSTMBase):
-    """An SC-LSTM over whole sequences. Its time follows the number of non-zero features in d0, not D.
+    """An SC-LSTM over whole sequences. Its time loop skips the features that are zero in d0.
 
     Args:
         input_size, hidden_size, act_size: I, H and D.

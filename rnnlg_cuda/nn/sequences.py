@@ -6,7 +6,7 @@ from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnlg_cuda.ops.arguments import check_rank
-from rnnlg_cuda.ops.lengths import within
+from rnnlg_cuda.ops.lengths import to_device, within
 
 
 def time_major(x: Tensor, input_size: int, batch_first: bool) -> Tensor:
@@ -26,7 +26,7 @@ def unpack(packed: PackedSequence) -> tuple[Tensor, Tensor, Tensor]:
     check_rank("packed data", packed.data, "N,I")
     T, B = len(packed.batch_sizes), int(packed.batch_sizes[0])
     live = within(packed.batch_sizes, B)
-    places = live.flatten().nonzero().squeeze(1).to(packed.data.device, non_blocking=True)
+    places = to_device(live.flatten().nonzero().squeeze(1), packed.data.device)
     padded = packed.data.new_zeros(T * B, packed.data.shape[1]).index_copy_(0, places, packed.data)
     return padded.view(T, B, -1), live.sum(dim=0), places
 

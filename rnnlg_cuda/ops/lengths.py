@@ -27,12 +27,17 @@ def as_lengths(lengths: Lengths, limit: int, device: torch.device, name: str = "
         check_lengths(lengths, limit, name)
     if lengths.dtype == torch.int64 and lengths.device == device:
         return lengths
+    return to_device(lengths, device)
+
+
+def to_device(integers: Tensor, device: torch.device) -> Tensor:
+    """As int64, without waiting for the device."""
+    if torch.compiler.is_compiling() or device.type != "cuda" or not integers.is_cpu:
+        return integers.to(device, torch.int64)
+    if torch.cuda.is_current_stream_capturing():
+        raise ValueError("a CUDA graph cannot capture lengths that are on the host; pass a tensor on the GPU")
     # A copy from pageable memory has read its source on return; one from pinned memory may not have.
-    return lengths.to(device, torch.int64, non_blocking=device.type == "cuda" and not _pinned(lengths))
-
-
-def _pinned(lengths: Tensor) -> bool:
-    return torch.compiler.is_compiling() or lengths.is_pinned()
+    return integers.to(device, torch.int64, non_blocking=not integers.is_pinned())
 
 
 def within(lengths: Tensor, size: int) -> Tensor:

@@ -192,7 +192,7 @@ class Codec:
         """Errors in a delexicalised candidate. `total` adds yes/no keywords and misplaced attributes."""
         if not meaning.scored:
             return SlotErrors(0, 0, 0)
-        counted, keywords = self._counted, self._keywords
+        counted, keywords = self._counted, self.keywords
         tokens = {token: count for token, count in meaning.owed if token in counted}
         answers = dict(meaning.keywords)
         slots = sum(tokens.values()) + sum(answers.values())
@@ -209,7 +209,7 @@ class Codec:
 
     def owing_keywords(self, meaning: Meaning) -> Meaning:
         """The meaning, also owing the commonest keyword of each yes/no slot that the benchmark checks."""
-        commonest = {slot: token for token, slot in sorted(self._keywords.items(), reverse=True)}
+        commonest = {slot: token for token, slot in sorted(self.keywords.items(), reverse=True)}
         keywords = [(commonest[slot], count) for slot, count in meaning.keywords if slot in commonest]
         return replace(meaning, owed=(*meaning.owed, *keywords))
 
@@ -344,14 +344,15 @@ class Codec:
         return frozenset(index for index in self.restricted if index != overlooked)
 
     @cached_property
-    def _keywords(self) -> dict[int, str]:
+    def keywords(self) -> dict[int, str]:
+        """The tokens by which the benchmark finds a yes/no slot, and that slot."""
         lists = protocol.KEYWORDS if self.style == "benchmark" else {}
         known = self.vocabulary
         return {known.lookup(word): slot for slot, words in lists.items() for word in words if word in known}
 
     @cached_property
     def _watched(self) -> frozenset[int]:
-        return self._counted.union(self._keywords)
+        return self._counted.union(self.keywords)
 
     @cached_property
     def _english(self) -> bool:

@@ -50,7 +50,7 @@ def install(monkeypatch):
     tapes, entry = [], library._entry
 
     class Recorder:
-        def __init__(self, device):
+        def __init__(self, device, brief):
             pass
 
         def warm_up(self, work):

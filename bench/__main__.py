@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import subprocess
 import sys
 import time
 from importlib import import_module
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from bench import speed
+from bench import gpu_tests, speed
 from rnnlg_cuda import BackendError, InputError
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +26,11 @@ def _arguments() -> argparse.Namespace:
         "what", nargs="?", default="speed", choices=["speed", "quality", "adaptation", "docs"]
     )
     parser.add_argument(
-        "--only", nargs="+", choices=speed.SUITES, default=speed.SUITES, help="speed suites to run"
+        "--only",
+        nargs="+",
+        choices=[*speed.SUITES, "brief"],
+        default=speed.SUITES,
+        help="speed suites to run",
     )
     parser.add_argument(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"]
@@ -41,19 +44,6 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _gpu_tests(seconds: float | None) -> bool:
-    try:
-        return (
-            subprocess.run(
-                [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests"], cwd=ROOT, timeout=seconds
-            ).returncode
-            == 0
-        )
-    except subprocess.TimeoutExpired:
-        print("unfinished: the GPU tests ran out of time; run pytest -m gpu", file=sys.stderr)
-        return False
-
-
 def main() -> int:
     given, started = _arguments(), time.monotonic()
     if given.what == "docs":
@@ -65,7 +55,7 @@ def main() -> int:
     device = torch.device(given.device)
     gpu = device.type == "cuda"
     minutes = given.minutes or (GPU_MINUTES if gpu else math.inf)
-    tested = not gpu or given.no_tests or _gpu_tests(60 * minutes * TESTS_SHARE)
+    tested = not gpu or given.no_tests or gpu_tests.run(ROOT, 60 * minutes * TESTS_SHARE)
     counts = given.threads or ([torch.get_num_threads()] if gpu else [1, 2])
     # A part of the suites must not replace the whole that the docs are made from.
     out = given.out or RESULTS / f"{device.type}{'' if given.only is speed.SUITES else '-part'}.json"

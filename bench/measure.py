@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from rnnlg_cuda import ops
 from rnnlg_cuda.graphs import CudaRecorder
-from rnnlg_cuda.kernels.cpu import library
+from rnnlg_cuda.kernels.cpu import library, workspaces
 from rnnlg_cuda.ops.backends import Mode
 
 Run = Callable[[], Any]
@@ -102,7 +103,11 @@ def peak_bytes(run: Run, device: torch.device) -> int:
         run()
         return torch.cuda.max_memory_allocated() - before
     library.scratch_peak()
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+    # Workspaces are taken from torch meanwhile, so that the profiler sees them.
+    with (
+        mock.patch.object(workspaces, "LARGEST", 0),
+        torch.autograd.profiler.profile(profile_memory=True) as profile,
+    ):
         run()
     events = sorted(
         (e for e in profile.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()

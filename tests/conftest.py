@@ -46,3 +46,10 @@ def backend(request):
     with backends.activate(request.param) as active:
         yield active
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """RNNLG_SHARD=i/n keeps every n-th test, so that `python -m bench` can spread them without xdist."""
+    index, count = map(int, os.environ.pop("RNNLG_SHARD", "0/1").split("/"))
+    items[:] = items[index::count]

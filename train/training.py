@@ -66,22 +66,25 @@ def train(
         trainer = make_trainer(bundle, index, splits, recipe, placement)
         best = [parameter.detach().clone() for parameter in network.parameters()]
         state = trainer.optimiser.state() | {f"best.{i}": tensor for i, tensor in enumerate(best)}
-        figures = [row["valid"] for row in history if row["network"] == index]
-        if figures:
+        state["best.figure"] = record = torch.tensor(math.inf, dtype=torch.float64)
+        done = sum(row["network"] == index for row in history)
+        if done:
             _copy_saved(state, saved, path)
+        elif recipe.objective == "discriminative":  # it can do harm, so the starting point competes too
+            record.fill_(trainer.objective.validate())
         label = bundle.names[index] + (
             f" ({index + 1} of {len(bundle.names)})" if len(bundle.names) > 1 else ""
         )
-        with progress(label, trainer.epochs, len(figures)) as advance:
-            for epoch in range(len(figures), trainer.epochs):
+        with progress(label, trainer.epochs, done) as advance:
+            for epoch in range(done, trainer.epochs):
                 started = time.perf_counter()
                 cost = trainer.epoch(epoch, (recipe.seed, index))
                 seconds, figure = time.perf_counter() - started, trainer.objective.validate()
                 if not math.isfinite(cost + figure):
                     raise InputError(f"training diverged in epoch {epoch + 1}; try a lower --learning-rate")
-                if figure < min(figures, default=math.inf):
+                if figure < record:
+                    record.fill_(figure)
                     _copy(best, list(network.parameters()))
-                figures.append(figure)
                 history.append(
                     {"network": index, "epoch": epoch + 1, "train": cost, "valid": figure, "seconds": seconds}
                 )

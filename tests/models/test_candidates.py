@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from rnnlg_cuda.decoding import sclstm_search
+from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.candidates import best_sentences, propose
 from rnnlg_cuda.models.ensemble import Ensemble
 from rnnlg_cuda.models.sentences import Sentences
-from rnnlg_cuda.text import EOS, UNK
+from rnnlg_cuda.options import Architecture, Decoding
+from rnnlg_cuda.text import EOS, UNK, Codec, Example, parse_act
 from tests.support import tape, tiny
 from tests.support.parity import assert_close
 
@@ -96,6 +98,37 @@ def test_slot_errors_push_a_candidate_down():
         (ranked,) = best_sentences(
             bundle.networks, bundle.codec, meanings(1), replace(bundle.decoding, rerank=rerank)
         )
-        return [bundle.codec.slot_errors(meanings(1)[0], ids).total for ids in ranked]
+        return [bundle.codec.slot_errors(meanings(1)[0], ids).categorical for ids in ranked]
 
-    assert errors("all") == sorted(errors("none")) != errors("none")
+    assert errors("categorical") == sorted(errors("none")) != errors("none")
+
+
+def test_a_second_search_rescues_an_act_whose_every_candidate_rambles():
+    bundle = tiny.bundle("sclstm", beam=4, candidates=4, max_length=34)
+    network, (meaning,) = bundle.networks[0], meanings(1)
+    with torch.no_grad():  # a model that likes ending and ten words, and owed tokens a little less
+        network.output.weight.zero_(), network.output.bias.fill_(-20)
+        words = [token for token in range(2, 99) if token not in bundle.codec.restricted][:10]
+        network.output.bias[words], network.output.bias[EOS] = 0, 1
+        network.output.bias[list(dict(meaning.owed))] = -1
+
+    def lengths(rerank):
+        options = replace(bundle.decoding, rerank=rerank)
+        return [len(ids) for ids in best_sentences(bundle.networks, bundle.codec, [meaning], options)[0]]
+
+    assert min(lengths("categorical")) == 33
+    assert lengths("all")[0] == sum(dict(meaning.owed).values())
+
+
+def test_the_second_search_owes_a_keyword_for_each_yes_no_slot():
+    rows = [("inform(name=x;dogsallowed=yes)", "x takes a dog"), ("inform(name=x)", "x has wifi")] * 2
+    examples = [Example(parse_act(act, "hotel"), text) for act, text in rows]
+    codec = Codec.fit(examples, "benchmark")
+    torch.manual_seed(0)
+    bundle = Bundle.fresh(["sclstm"], codec, Architecture(4), Decoding(beam=2, candidates=2))
+    bundle.networks[0].output.bias.data[[EOS, codec.vocabulary.lookup("dog")]] = torch.tensor([5.0, -2.0])
+    meaning = codec.meaning(examples[0].act)
+    (first,) = propose(bundle.networks, codec, [meaning], bundle.decoding)
+    assert all(codec.slot_errors(meaning, hypothesis.tokens).total for hypothesis in first)
+    best = best_sentences(bundle.networks, codec, [meaning], bundle.decoding)[0][0]
+    assert codec.slot_errors(meaning, best).total == 0

@@ -227,25 +227,44 @@ def test_a_spreadsheets_file_trains_to_the_same_weights(rnnlg, tmp_path):
     assert rnnlg("sclstm", "--out", tmp_path / "clean", "--resume", check=False).fails_with("other data")
 
 
-def test_discriminative_training_raises_the_reward_in_a_new_run(rnnlg, tmp_path):
+def test_discriminative_training_writes_a_new_run_and_keeps_a_start_that_it_cannot_beat(
+    rnnlg, demo_run, tmp_path
+):
+    before = weights(demo_run)
+    options = [
+        "--objective",
+        "discriminative",
+        "--learning-rate",
+        1,
+        "--epochs",
+        1,
+        "--beam",
+        5,
+        "--candidates",
+        5,
+    ]
+    rnnlg("sclstm", "--init", demo_run, *options, "--out", tmp_path / "run")
+    assert weights(tmp_path / "run") == weights(demo_run) == before
+
+
+def test_discriminative_training_raises_bleu(rnnlg, data_root, tmp_path):
     rnnlg(
-        "sclstm", "--hidden", 32, "--epochs", 6, "--beam", 6, "--candidates", 6, "--out", tmp_path / "first"
+        "sclstm", "--data", "tv", "--share", 0.3, "--beam", 8, "--candidates", 8, "--out", tmp_path / "first"
     )
-    before = weights(tmp_path / "first")
     rnnlg(
         "sclstm",
         "--init",
         tmp_path / "first",
+        "--share",
+        0.3,
         "--objective",
         "discriminative",
-        "--learning-rate",
-        5e-3,
         "--out",
         tmp_path / "second",
     )
-    history = metrics(tmp_path / "second")["history"]
-    assert history[-1]["train"] < history[0]["train"] and weights(tmp_path / "first") == before
-    assert metrics(tmp_path / "second")["test"]["bleu"] > metrics(tmp_path / "first")["test"]["bleu"]
+    first, second = (metrics(tmp_path / name) for name in ("first", "second"))
+    assert second["history"][-1]["train"] < second["history"][0]["train"]
+    assert second["test"]["bleu"] > first["test"]["bleu"]
 
 
 def test_word_vectors_start_the_embeddings(rnnlg, tmp_path):

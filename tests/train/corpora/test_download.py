@@ -5,12 +5,13 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import pooch
 import pytest
 
 from rnnlg_cuda import InputError
 from train.corpora import load_corpus
 from train.corpora.manifest import CHECKSUMS, REPOSITORIES
+
+pooch = pytest.importorskip("pooch")
 
 CONTENT = b'# header\n[["goodbye()", "bye", "bye"]]'
 FILES = [f"data/original/tv/{split}.json" for split in ("train", "valid", "test")]

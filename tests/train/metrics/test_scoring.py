@@ -3,12 +3,13 @@ import json
 import math
 
 import pytest
-import sacrebleu
 
 from rnnlg_cuda import InputError
 from rnnlg_cuda.text import Example, parse_act
 from train.corpora import Corpus
 from train.metrics import References, read_outputs, score, sentence_bleu
+
+sacrebleu = pytest.importorskip("sacrebleu")
 
 ROWS = [
     ("inform(name=Aroma;food=Thai)", "Aroma serves good Thai food."),

@@ -1,0 +1,42 @@
+"""Writes the pages of `docs/` that hold measurements, and their plots, from the benchmarks' JSON."""
+
+from pathlib import Path
+from string import Template
+
+from bench import figures, quality_tables, speed_tables, targets
+from bench.markdown import machine
+from bench.timings import Timings
+from rnnlg_cuda.run_format import read_json
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def _write(name: str, docs: Path, **parts: str) -> None:
+    page = Template((TEMPLATES / name).read_text()).substitute(parts)
+    (docs / name).write_text(
+        f"<!-- Made by `python -m bench docs` from bench/templates and bench/results. -->\n{page}"
+    )
+
+
+def write_all(results: Path, docs: Path) -> None:
+    cpu, avx2 = (Timings(read_json(results / name)) for name in ("cpu.json", "cpu-avx2.json"))
+    gpu = Timings(read_json(results / "cuda.json")) if (results / "cuda.json").exists() else None
+    _write(
+        "performance.md",
+        docs,
+        machine=machine(cpu.environment),
+        ceilings=speed_tables.ceilings(cpu),
+        cpu_targets=targets.on_cpu(cpu),
+        cpu_tables=speed_tables.every_work(cpu),
+        avx2=speed_tables.summary(avx2),
+        gpu_targets=targets.on_gpu(gpu),
+        gpu_tables=f"Measured on {machine(gpu.environment)}.\n\n{speed_tables.every_work(gpu)}"
+        if gpu
+        else "**Nothing has been measured on a GPU.**",
+    )
+    quality, adaptation = (read_json(results / f"{name}.json") for name in ("quality", "adaptation"))
+    tables = quality_tables.all_tables(quality["results"], adaptation["results"])
+    _write("results.md", docs, machine=machine(quality["environment"]), **tables)
+    (docs / "images").mkdir(exist_ok=True)
+    figures.speed(cpu, docs / "images/speed.png")
+    figures.adaptation(adaptation["results"], docs / "images/adaptation.png")

@@ -1,0 +1,89 @@
+"""Every timing, as tables: one for each kind of work, and a row for each shape."""
+
+from itertools import groupby
+
+from bench.markdown import table
+from bench.timings import Timing, Timings
+
+TITLES = {
+    "sclstm": "SC-LSTM",
+    "sclstm growth": "SC-LSTM by T, B and D",
+    "epoch": "A training epoch, batch 32",
+    "test split": "Decoding a test split to text, five outputs an act",
+    "one act": "One act of four slots through a loaded `Generator`",
+}
+
+
+def ceilings(timings: Timings) -> str:
+    rows = [
+        [
+            threads,
+            f"{found['float32'] / 1e9:.0f}",
+            f"{found['bytes'] / 1e9:.0f}",
+            f"{found['step_seconds'] * 1e9:.0f}",
+        ]
+        for threads, found in timings.ceilings.items()
+    ]
+    return table(["Threads", "FMA rate, GFLOP/s", "Copy, GB/s", "A dependent step, ns"], rows)
+
+
+def _ratio(one: Timing) -> str:
+    ratio = one.speedup()
+    return f"{ratio:.2f}×" if ratio >= 1 else f"**{ratio:.2f}×**"
+
+
+def _memory(one: Timing) -> str:
+    peaks = one.raw["peak_bytes"]
+    peers = [peaks[name] for name in one.peers() if name in peaks]
+    return " / ".join(f"{size / 1e6:.1f}" for size in [peaks["ours"], *peers[:1]])
+
+
+def _row(runs: list[Timing]) -> dict[str, object]:
+    """One shape, at each thread count."""
+    first = runs[0]
+    cells: dict[str, object] = dict(first.raw["shape"]) | {
+        "ms": " / ".join(f"{one.best_ms:.3g}" if one.best_ms < 100 else f"{one.best_ms:.0f}" for one in runs)
+    }
+    if first.peers():
+        cells["Fastest peer"] = " / ".join(dict.fromkeys(one.peers()[0] for one in runs))
+        cells["Speed-up"] = " / ".join(map(_ratio, runs)) + " †" * bool(first.raw.get("handed_over"))
+    if first.raw["bytes"]:
+        cells["Share of floor"] = " / ".join(f"{one.share_of_floor():.0%}" for one in runs)
+    if "peak_bytes" in first.raw:
+        cells["MB, ours / peer" if first.peers() else "MB"] = _memory(runs[-1])
+    return cells
+
+
+def _shapes(timings: Timings, work: str) -> list[list[Timing]]:
+    same = (one for one in timings.all if one.raw["work"] == work)
+    return [list(runs) for _, runs in groupby(same, lambda one: one.raw["shape"])]
+
+
+def every_work(timings: Timings) -> str:
+    sections = []
+    for work in dict.fromkeys(one.raw["work"] for one in timings.all):
+        rows = [_row(runs) for runs in _shapes(timings, work)]
+        header = [key for key in rows[0] if key != "dtype" or any(row[key] != "float32" for row in rows)]
+        title = TITLES.get(work, work[0].upper() + work[1:])
+        sections.append(f"### {title}\n\n{table(header, [[row[key] for key in header] for row in rows])}")
+    return "\n\n".join(sections)
+
+
+def summary(timings: Timings) -> str:
+    rows = []
+    for work in dict.fromkeys(one.raw["work"] for one in timings.all):
+        for runs in _shapes(timings, work):
+            cells, shape = (
+                _row(runs),
+                ", ".join(
+                    f"{key} = {value}" for key, value in runs[0].raw["shape"].items() if key != "dtype"
+                ),
+            )
+            rows.append(
+                [
+                    work,
+                    shape,
+                    *(cells.get(key, "") for key in ("ms", "Fastest peer", "Speed-up", "Share of floor")),
+                ]
+            )
+    return table(["Work", "Shape", "ms", "Fastest peer", "Speed-up", "Share of floor"], rows)

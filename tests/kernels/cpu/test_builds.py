@@ -1,0 +1,107 @@
+"""The CPU kernels on other instruction sets and under AddressSanitizer, and the build cache."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+from rnnlg_cuda import BackendError
+from rnnlg_cuda.kernels.cpu.build import build
+
+ROOT = Path(__file__).parents[3]
+KERNEL_TESTS = [
+    "tests/ops/test_parity.py",
+    "tests/ops/test_hard_inputs.py",
+    "tests/ops/test_beam_topk.py",
+    "tests/ops/test_adamw.py",
+    "tests/ops/test_dropout_mask.py",
+    "tests/decoding/test_sclstm_search.py",
+    "tests/kernels/cpu/test_threads.py",
+]
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+
+
+def assert_kernel_tests_pass(**environment):
+    chosen = "(cpu or sclstm_search) and not 2048 and not 2100"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        chosen,
+        *KERNEL_TESTS,
+    ]
+    done = subprocess.run(
+        command,
+        cwd=ROOT,
+        env=os.environ | {"RNNLG_EXAMPLES": "12"} | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+
+@on_x86
+@pytest.mark.parametrize("flags", ["-march=x86-64-v3", "-march=x86-64"], ids=["avx2", "sse2"])
+def test_narrower_vectors(flags):
+    if flags.endswith("v3") and torch.backends.cpu.get_cpu_capability() == "DEFAULT":
+        pytest.skip("this processor has no AVX2")
+    assert_kernel_tests_pass(RNNLG_CXXFLAGS=flags)
+
+
+@on_x86
+def test_under_address_sanitizer():
+    found = [
+        subprocess.run(["g++", f"-print-file-name={name}"], capture_output=True, text=True).stdout.strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    if not Path(found[0]).is_absolute():
+        pytest.skip("g++ has no AddressSanitizer runtime here")
+    assert_kernel_tests_pass(
+        CXX="g++",
+        RNNLG_CXXFLAGS="-march=native -O1 -fsanitize=address",
+        LD_PRELOAD=" ".join(found),
+        ASAN_OPTIONS="detect_leaks=0",
+    )
+
+
+@pytest.fixture
+def sources(tmp_path, monkeypatch):
+    monkeypatch.setenv("RNNLG_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "one.cpp").write_text("int one() { return 1; }")
+    return tmp_path
+
+
+def test_racing_builds_leave_one_library_and_the_key_follows_source_and_flags(sources, monkeypatch):
+    with ThreadPoolExecutor(3) as pool:
+        (first,) = set(pool.map(build, [sources] * 3))
+    assert list(first.parent.iterdir()) == [first]
+    built = first.stat().st_mtime_ns
+    assert build(sources).stat().st_mtime_ns == built
+    (sources / "one.cpp").write_text("int one() { return 2; }")
+    second = build(sources)
+    monkeypatch.setenv("RNNLG_CXXFLAGS", "-O1")
+    assert len({first, second, build(sources)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("CXX", "no-such-compiler", r"install g\+\+"),
+        ("RNNLG_CXXFLAGS", "-march=abacus", "abacus"),
+        ("RNNLG_CACHE", "/dev/null/cache", "RNNLG_CACHE"),
+    ],
+)
+def test_a_build_that_cannot_work_says_why(sources, monkeypatch, variable, value, cause):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(BackendError, match=cause):
+        build(sources)

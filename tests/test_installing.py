@@ -1,0 +1,115 @@
+"""The project as people get it: a wheel, a git URL, and a bare checkout with few packages."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHIPPED = [
+    "kernels",
+    "reference",
+    "rnnlg_cuda",
+    "train",
+    "setup.py",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+]
+
+
+def python(*arguments, cwd, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_install_runs_from_a_folder_with_its_own_kernels_and_reference(tmp_path, route):
+    pytest.importorskip("build")
+    source, site, project = (tmp_path / name for name in ("source", "site", "project"))
+    source.mkdir()
+    subprocess.run(["cp", "-RP", *SHIPPED, source], cwd=ROOT, check=True)
+    if route == "wheel":
+        python("-m", "build", "--no-isolation", cwd=source)  # by way of an sdist
+        (wanted,) = (source / "dist").glob("*-py3-none-any.whl")
+    else:
+        for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
+            subprocess.run(["git", *command.split()], cwd=source, check=True, capture_output=True)
+        wanted = f"git+{source.as_uri()}"
+    python(
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        site,
+        wanted,
+        cwd=tmp_path,
+    )
+    shutil.rmtree(source)
+    assert {path.name for path in site.iterdir() if "-" not in path.name} == {"bin", "rnnlg_cuda", "train"}
+    for pattern in ("*.cpp", "*.h", "*.cu", "*.cuh"):
+        assert len(list(site.rglob(pattern))) == len(list((ROOT / "kernels").rglob(pattern))) > 0
+
+    for name in ("kernels", "reference"):
+        (project / name).mkdir(parents=True)
+        (project / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
+    assert python("-c", "import train; print(train.__file__)", cwd=project, PYTHONPATH=str(site)).startswith(
+        str(site)
+    )
+    assert "BLEU" in python(
+        "-m", "train", "sclstm", "--fused", "--device", "cpu", cwd=project, PYTHONPATH=str(site)
+    )
+    (project / "train.py").write_text("raise SystemExit('the wrong module')")
+    line = python(
+        site / "bin/rnnlg",
+        "generate",
+        "runs/sclstm-1",
+        "inform(name=Aroma;food=Thai)",
+        cwd=project,
+        PYTHONPATH=str(site),
+    )
+    assert line.startswith("Aroma ") and "Thai" in line
+
+
+def without(tmp_path, *packages):
+    for name in packages:
+        (tmp_path / f"{name}.py").write_text(
+            f"raise ModuleNotFoundError('{name} is not installed', name='{name}')"
+        )
+    return {"PYTHONPATH": str(tmp_path), "RNNLG_DATA": ""}
+
+
+def test_the_library_needs_no_gpu_packages_command_line_packages_or_compiler(tmp_path):
+    absent = without(tmp_path, "triton", "cupy", "tyro", "rich", "pooch", "nltk", "sacrebleu", "matplotlib")
+    program = "import torch; from rnnlg_cuda import *; print(nn.LSTM(2, 3)(torch.zeros(4, 2))[0].shape)"
+    assert python("-c", program, cwd=ROOT, CXX="no-such-compiler", **absent) == "torch.Size([4, 3])\n"
+
+
+def test_gpu_tests_and_benchmarks_need_few_packages(tmp_path):
+    absent = without(tmp_path, "tyro", "pooch", "nltk", "sacrebleu", "matplotlib")
+    assert "test_parity" in python(
+        "-m", "pytest", "-q", "-m", "gpu", "--collect-only", "tests", cwd=ROOT, **absent
+    )
+    program = """
+import importlib, torch, bench.__main__
+from bench import measure, speed, whole_runs
+for suite in speed.SUITES:
+    importlib.import_module(f"bench.{suite}")
+case = whole_runs.epoch_case(torch.device("cpu"), "sclstm", "restaurant")
+measure.check(case)
+print(case.shape["data"])
+"""
+    assert python("-c", program, cwd=ROOT, **absent) == "restaurant (generated)\n"

@@ -23,6 +23,7 @@ SUITES = (
     "recurrence",
     "attention_decoder",
     "output_loss",
+    "gate_cost",
 )
 
 

@@ -9,6 +9,7 @@ from torch.nn.functional import embedding
 from rnnlg_cuda import ops
 from rnnlg_cuda.models.acts import Acts, Sizes
 from rnnlg_cuda.models.network import Batch, Losses, Network, embedding_table
+from rnnlg_cuda.ops.linear import linear
 from rnnlg_cuda.options import Architecture
 
 Tensors = tuple[Tensor, ...]  # each with one row for each sentence
@@ -57,4 +58,4 @@ class Writer(Network):
         """The logits of the next word, for `decoding`."""
         words = words[None]
         ran = self.run(embedding(words, self.words), words, None, state, context)
-        return self.output(ran.y[0]), ran.state
+        return linear(ran.y[0], self.output), ran.state

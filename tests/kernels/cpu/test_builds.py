@@ -19,6 +19,7 @@ KERNEL_TESTS = [
     "tests/ops/test_hard_inputs.py",
     "tests/ops/test_beam_topk.py",
     "tests/ops/test_adamw.py",
+    "tests/ops/test_linear.py",
     "tests/ops/test_dropout_mask.py",
     "tests/decoding/test_sclstm_search.py",
     "tests/kernels/cpu/test_threads.py",

@@ -35,7 +35,7 @@ class Config:
                 raise InputError(f"{self.path}: [{section}] needs a value for {key}")
             return default
         try:
-            return kind(text)
+            return kind(text.strip("\"'"))
         except ValueError:
             raise InputError(f"{self.path}: [{section}] {key} cannot be {text!r}") from None
 

@@ -170,3 +170,13 @@ def test_help_and_reports_need_no_torch(arguments):
     assert done.stdout and "torch" not in {
         line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
     }
+
+
+def test_acts_on_a_real_stdin_may_have_a_byte_order_mark_and_any_line_ends(demo_run):
+    command = [sys.executable, "-m", "train", "generate", demo_run]
+    typed = "\ufeffinform(name=Café;food=Thai)\rgoodbye()\r\ngoodbye()".encode()
+    done = subprocess.run(
+        command, input=typed, capture_output=True, check=True, cwd=Path(__file__).parents[3]
+    )
+    first, second, third = done.stdout.decode().splitlines()
+    assert first.startswith("Café ") and second == third

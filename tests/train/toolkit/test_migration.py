@@ -191,7 +191,7 @@ def test_a_configuration_trains_tests_adapts_and_never_overwrites(toolkit, tmp_p
     assert "negated reward" in toolkit("train", CONFIG.replace("obj = ml", "obj = dt")).err
     tested = toolkit("test")
     assert "testing saved.model.runs/run-3" in tested.err and "BLEU" in tested.out
-    retyped = "\ufeff" + CONFIG.replace("[gen]", "[ GEN ]").replace("topk =", "  TopK:").replace(
+    retyped = "\ufeff" + CONFIG.replace("[gen]", "[ GEN ]").replace("topk = 2", '  TopK: "2"').replace(
         "\n", "\r\n\r\n"
     )
     assert toolkit("test", retyped).out == tested.out

@@ -1,5 +1,7 @@
 """An attentive LSTM or GRU over whole sequences. `nn.AttentionDecoder` is its public face."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of a nested function
+
 import torch
 from torch import Tensor
 from torch.nn.functional import linear

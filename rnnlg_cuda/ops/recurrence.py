@@ -1,5 +1,7 @@
 """One direction of one LSTM, GRU or Elman layer. `nn` is its public face."""
 
+from __future__ import annotations  # torch.compile cannot evaluate those of a nested function
+
 from torch import Tensor
 from torch.nn.functional import linear
 

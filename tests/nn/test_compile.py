@@ -56,3 +56,16 @@ def test_a_compiled_graph_still_checks_host_lengths():
     compiled = torch.compile(nn.GRU(2, 3), backend="eager", fullgraph=True)
     with pytest.raises(ValueError, match="between 0 and 4"):
         compiled(torch.zeros(4, 2, 2), lengths=torch.tensor([9, 1]))
+
+
+def test_the_twins_and_a_projected_lstm_trace_whole_too():
+    torch.manual_seed(0)
+    model, projected = Everything(), nn.LSTM(4, 3, proj_size=2)
+    inputs = torch.randn(2, 3, 4), torch.rand(3, 7), torch.tensor([2, 1, 0]), torch.randint(-1, 9, (2, 3))
+
+    def both(x, *rest):
+        return model(x, *rest) + projected(x)[0].sum()
+
+    expected = both(*inputs)
+    with ops.use_backend("eager"):
+        assert_close(torch.compile(both, backend="eager", fullgraph=True)(*inputs), expected)

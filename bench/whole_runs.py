@@ -9,10 +9,10 @@ import torch
 from bench.corpora import corpus
 from bench.measure import OURS, Case, Run, on
 from rnnlg_cuda import Generator
-from rnnlg_cuda.generator import write
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.options import Architecture, Decoding
 from rnnlg_cuda.text import Codec
+from rnnlg_cuda.writing.acts import write
 from train.encoding import Encoded, encode
 from train.loop import Trainer
 from train.placement import Placement
@@ -68,8 +68,8 @@ def decoding_cases(device: torch.device, model: str) -> Iterator[Case]:
         {"model": model, "data": corpus("tv").name, "beam": 20},
     )
     runs = {
-        OURS: on("fused", lambda: write(bundle, acts, 5, readable=False, strict=False)),
-        "eager": on("eager", lambda: write(bundle, acts, 5, readable=False, strict=False, cuda_graphs=False)),
+        OURS: on("fused", lambda: write(bundle, acts, 5, readable=False)),
+        "eager": on("eager", lambda: write(bundle, acts, 5, readable=False, cuda_graphs=False)),
     }
     yield Case("test split", shape, runs, agree=_mostly_equal, memory=False, rounds=3)
     one = [next(act.source for act in acts if len(act.items) == 4 and not bundle.codec.unseen(act))]

@@ -1,4 +1,4 @@
-"""Sentences from dialogue acts, with a trained run."""
+"""Text from a trained run."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,12 +9,13 @@ import torch
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
-from rnnlg_cuda.models.candidates import Ids, best_sentences
-from rnnlg_cuda.text import Act, parse_act
+from rnnlg_cuda.writing import writing_of
 
 
 class Generator:
-    """
+    """An input is what the run's model reads: an act, a prompt, a sentence, a query for a poem, or a
+    dialogue's turns with `__eou__` between them.
+
     Example:
         >>> generator = Generator.load("runs/sclstm-1")
         >>> generator.generate(["inform(name='Seven Days';food=Chinese)"])
@@ -22,7 +23,7 @@ class Generator:
     """
 
     def __init__(self, bundle: Bundle, cuda_graphs: bool = True) -> None:
-        self._bundle, self._cuda_graphs = bundle, cuda_graphs
+        self._bundle, self._cuda_graphs, self._writing = bundle, cuda_graphs, writing_of(bundle)
 
     @classmethod
     def load(
@@ -35,70 +36,40 @@ class Generator:
         """Opens a run folder. Further runs, trained on the same data, join it as an ensemble."""
         return cls(load_ensemble([run, *others]).to(device), cuda_graphs)
 
-    def generate(self, acts: Iterable[str], **decoding: Any) -> list[str]:
-        """The best sentence for each act.
+    def generate(self, inputs: Iterable[str], **decoding: Any) -> list[str]:
+        """The best output for each input. A blank input gets an empty one, except from a language model.
 
-        Keywords replace the run's decoding options, such as `decode="sample"` or `beam=5`. A malformed
-        act, or one with a type, slot or value that the model does not know, raises `InputError`.
+        Keywords replace the run's decoding options, such as `decode="sample"` or `beam=5`. An input that
+        cannot be used, such as an act with a slot that the model does not know, raises `InputError`.
         """
-        return [best for best, *_ in self.generate_n_best(acts, 1, **decoding)]
+        return [best for best, *_ in self.generate_n_best(inputs, 1, **decoding)]
 
-    def generate_n_best(self, acts: Iterable[str], n: int, **decoding: Any) -> list[list[str]]:
-        """Up to n distinct sentences for each act, best first."""
-        if isinstance(acts, str):
-            raise TypeError("acts must be a list of strings; put a single act in a list")
-        bundle = (
-            replace(self._bundle, decoding=replace(self._bundle.decoding, **decoding))
-            if decoding
-            else self._bundle
-        )
-        return write(
-            bundle,
-            [parse_act(act) for act in acts],
-            n,
-            readable=True,
-            strict=True,
-            cuda_graphs=self._cuda_graphs,
-        )
+    def generate_n_best(self, inputs: Iterable[str], n: int, **decoding: Any) -> list[list[str]]:
+        """Up to n distinct outputs for each input, best first."""
+        if isinstance(inputs, str):
+            raise TypeError("inputs must be a list of strings; put a single one in a list")
+        if n < 1:
+            raise InputError(f"the number of outputs must be at least 1, not {n}")
+        bundle = self._bundle
+        if decoding:
+            bundle = replace(bundle, decoding=replace(bundle.decoding, **decoding))
+        read = [
+            None if is_blank(bundle.family, text) else self._writing.read(bundle, text) for text in inputs
+        ]
+        outputs = iter(self._writing.write(bundle, [i for i in read if i is not None], n, self._cuda_graphs))
+        return [[""] if one is None else next(outputs) for one in read]
+
+
+def is_blank(family: str, text: str) -> bool:
+    return family != "lm" and not text.strip()
 
 
 def load_ensemble(runs: Sequence[str | Path]) -> Bundle:
     first, *others = (Bundle.load(Path(run)) for run in runs)
     for run, other in zip(runs[1:], others, strict=True):
-        if other.codec != first.codec:
+        if other.codec != first.codec or other.family != first.family:
             raise InputError(
                 f"{runs[0]} and {run} cannot be an ensemble: their vocabularies or ontologies differ"
             )
         first.names, first.networks = first.names + other.names, first.networks + other.networks
     return first
-
-
-def write(
-    bundle: Bundle, acts: Sequence[Act], n: int, readable: bool, strict: bool, cuda_graphs: bool = True
-) -> list[list[str]]:
-    """Up to n distinct sentences for each act. Acts that differ only in their values are decoded once.
-
-    `readable` text is capitalised and punctuated, where the benchmark's scorer wants neither. `strict`
-    refuses an act that the model does not wholly know; otherwise the unknown parts are left out.
-    """
-    if n < 1:
-        raise InputError(f"the number of outputs must be at least 1, not {n}")
-    codec = bundle.codec
-    meanings = {act: codec.meaning(act, strict) for act in dict.fromkeys(acts)}
-    distinct = list(dict.fromkeys(meanings.values()))
-    if not distinct:
-        return []
-    best = best_sentences(bundle.networks, codec, distinct, bundle.decoding, cuda_graphs)
-    ranked = dict(zip(distinct, best, strict=True))
-    realise = codec.readable if readable else codec.realise
-
-    def first_distinct(act: Act, candidates: list[Ids]) -> list[str]:
-        texts: dict[str, None] = {}
-        for ids in candidates:
-            texts[realise(act, ids)] = None
-            if len(texts) == n:
-                break
-        return list(texts) or [""]
-
-    written = {act: first_distinct(act, ranked[meaning]) for act, meaning in meanings.items()}
-    return [list(written[act]) for act in acts]

@@ -10,18 +10,30 @@ from importlib import import_module
 from typing import Any
 
 from rnnlg_cuda import BackendError, InputError, __version__
-from train import options
+from train import options, training_options
+from train.processes import is_leader
 
 # name: (options, module of train.commands, summary if not the options' own)
 COMMANDS: dict[str, tuple[type, str, str | None]] = {
-    "sclstm": (options.Train, "neural", "Train the SC-LSTM, which learns its reading gates."),
-    "hlstm": (options.Train, "neural", "Train the LSTM with heuristic gates."),
-    "encdec": (options.Train, "neural", "Train the encoder-decoder, which attends over slots and values."),
+    "sclstm": (training_options.Acts, "neural", "Train the SC-LSTM, which learns its reading gates."),
+    "hlstm": (training_options.Acts, "neural", "Train the LSTM with heuristic gates."),
+    "encdec": (
+        training_options.Acts,
+        "neural",
+        "Train the encoder-decoder that attends over an act's slots.",
+    ),
+    "lm": (training_options.Lm, "lm", None),
+    "seq2seq": (training_options.Seq2seq, "neural", None),
+    "poetry": (training_options.Poetry, "neural", None),
+    "hred": (training_options.Hred, "neural", None),
+    "vhred": (training_options.Vhred, "neural", None),
+    "ndm": (training_options.Ndm, "neural", None),
     "knn": (options.Knn, "baseline", None),
     "ngram": (options.Ngram, "baseline", None),
     "template": (options.Template, "baseline", None),
     "hdc": (options.Hdc, "baseline", None),
     "generate": (options.Generate, "generate", None),
+    "chat": (options.Chat, "chat", None),
     "evaluate": (options.Evaluate, "evaluate", None),
     "score": (options.Score, "score", None),
     "report": (options.Report, "report", None),
@@ -93,6 +105,8 @@ def _dispatch(arguments: list[str]) -> int:
     if name not in COMMANDS:
         raise InputError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
     chosen = parse(name, rest)
+    if not is_leader() and not isinstance(chosen, training_options.Train):
+        return 0
     command = import_module(f"train.commands.{COMMANDS[name][1]}")
     # Flags that were not given take the values that a saved run has, so they are read again over those.
     if hasattr(command, "saved_defaults") and (defaults := command.saved_defaults(name, chosen)):

@@ -16,15 +16,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.models.candidates import Ids, best_sentences, propose
+from rnnlg_cuda.models.candidates import best_sentences, propose
 from rnnlg_cuda.models.sentences import Sentences
 from rnnlg_cuda.models.writer import Writer
 from rnnlg_cuda.options import Decoding
-from rnnlg_cuda.text import Codec, Meaning
+from rnnlg_cuda.text import Codec, Ids, Meaning
 from train.encoding import Encoded
 from train.metrics import References, sentence_bleu
-from train.objectives import LossFunction, batches_by_length
-from train.recipe import Recipe
+from train.objectives import LossFunction, Plan, batches_by_length
+from train.recipe import ActRecipe
 
 ERROR_WEIGHT = 0.3
 VALIDATED = 5  # outputs of each held-out act that count, as on the benchmark
@@ -57,11 +57,12 @@ class Discriminative:
         losses: LossFunction,
         codec: Codec,
         splits: tuple[Encoded, Encoded],
-        recipe: Recipe,
+        recipe: ActRecipe,
         decoding: Decoding,
     ) -> None:
         self.network, self.losses, self.codec, self.recipe = network, losses, codec, recipe
         self.decoding = replace(decoding, decode="beam")
+        self.together = decoding.candidates
         self.train, self.valid = (Rewards(codec, split) for split in splits)
         # A common act is visited more often, though not in full proportion.
         self.visits = np.repeat(
@@ -69,7 +70,7 @@ class Discriminative:
         )
         self.steps = math.ceil(len(self.visits) / recipe.batch_size)
 
-    def plan(self, rng: np.random.Generator) -> list[tuple[np.ndarray, int]]:
+    def plan(self, rng: np.random.Generator) -> Plan:
         meanings, K = self.train.meanings, self.decoding.candidates
         found = [
             [hypothesis.tokens for hypothesis in one]
@@ -87,10 +88,10 @@ class Discriminative:
         batches = [
             self.visits[rows] for rows in batches_by_length(longest[self.visits], self.recipe.batch_size, rng)
         ]
-        return [((acts[:, None] * K + np.arange(K)).ravel(), int(longest[acts].max())) for acts in batches]
+        return [((acts[:, None] * K + np.arange(K)).ravel(), (int(longest[acts].max()),)) for acts in batches]
 
-    def loss(self, rows: Tensor, T: int) -> Tensor:
-        batch = self.sentences.batch(rows, T)
+    def loss(self, rows: Tensor, *shape: int) -> Tensor:
+        batch = self.sentences.batch(rows, *shape)
         # The toolkit's length counts both boundary tokens.
         sharpened = -self.recipe.gamma * self.losses(batch).nll / (batch.lengths + 1)
         sharpened = sharpened.masked_fill(batch.lengths == 1, torch.finfo(sharpened.dtype).min)

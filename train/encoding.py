@@ -1,25 +1,25 @@
 """A split as ids."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rnnlg_cuda import InputError
-from rnnlg_cuda.text import Codec, Example, Meaning
-from train.corpora import Corpus
+from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.models.sentences import Sentences
+
+UNCONDITIONED = 10  # one training sentence in so many is also learnt without its context or keyword
 
 
 class Encoded(NamedTuple):
-    meanings: list[Meaning]
-    sentences: list[list[int]]
+    conditions: Sequence[Any]
+    sentences: Sequence[Sequence[int]]
 
 
-def encode(codec: Codec, examples: Sequence[Example]) -> Encoded:
-    meanings = {act: codec.meaning(act, strict=False) for act in {example.act for example in examples}}
-    return Encoded([meanings[example.act] for example in examples], list(map(codec.encode, examples)))
+def as_perplexity(nats: float) -> float:
+    return math.exp(min(700, nats))
 
 
-def check_style(codec: Codec, corpus: Corpus) -> None:
-    """The benchmark's normaliser must never touch anyone else's text, nor be missing from its own."""
-    if codec.style != corpus.style:
-        trained = f"the run was trained on text in the {codec.style} style"
-        raise InputError(f"{trained}, and {corpus.name} has the {corpus.style} style")
+def perplexity(network: Network, split: Encoded, ends: bool = True) -> float:
+    """For each token. With `ends`, the end of a sentence counts as one."""
+    sentences = Sentences(network, *split)
+    return as_perplexity(sentences.nll(network).sum() / (sentences.host_lengths - (not ends)).sum())

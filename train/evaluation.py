@@ -1,63 +1,39 @@
 """Decodes and scores a split, and closes a run with the results."""
 
-import time
-from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rnnlg_cuda.run_format import write_json
-from train.console import notice, print_figures, print_table
-from train.corpora import Corpus
-from train.encoding import check_style
-from train.metrics import score
+from train.console import print_figures, print_table
+from train.corpora.corpus import Splits
+from train.families import Evaluation, family_named
 from train.runs import METRICS, OUTPUTS, write_outputs
-from train.systems import Neural, System
-
-SAMPLES = 5
+from train.systems import System
 
 
-class Evaluation(NamedTuple):
-    outputs: list[list[str]]
-    figures: dict[str, float]
-    decode_seconds: float
-
-
-def evaluate(system: System, corpus: Corpus, split: str, n_best: int) -> Evaluation:
-    if isinstance(system, Neural):
-        check_style(system.bundle.codec, corpus)
-    examples = corpus.splits[split]
-    acts = [example.act for example in examples]
-    unseen: Counter[str] = Counter()
-    for act, count in Counter(acts).items():
-        unseen.update(dict.fromkeys(system.unseen(act), count))
-    if unseen:
-        listed = ", ".join(f"{name} ({count})" for name, count in unseen.most_common(6)) + ", ..." * (
-            len(unseen) > 6
-        )
-        notice(f"the {split} split has what training lacked, which the model cannot read: {listed}")
-    started = time.perf_counter()
-    outputs = system.generate(acts, n_best)
-    seconds = time.perf_counter() - started
-    figures = score(corpus, examples, outputs)
-    if isinstance(system, Neural):
-        figures["perplexity"] = system.perplexity(examples)
-    return Evaluation(outputs, figures, seconds)
-
-
-def close_run(run: Path, system: System, corpus: Corpus, n_best: int, metrics: dict[str, Any]) -> None:
-    """Writes the test outputs, then `metrics.json`, which marks the run as finished."""
-    outputs, figures, seconds = evaluate(system, corpus, "test", n_best)
-    write_outputs(run / OUTPUTS, corpus.test, outputs)
-    write_json(run / METRICS, metrics | {"decode_seconds": seconds, "test": figures})
-
-    # The first acts of distinct shapes, each with at least one slot where the corpus has such.
-    shapes = {
-        (e.act.type, len(e.act.items)): e.act for e in reversed(corpus.test[:200]) if not system.unseen(e.act)
-    }
-    shown = sorted(shapes.values(), key=lambda act: abs(len(act.items) - 3))[:SAMPLES]
-    sentences = system.generate(shown, 1, readable=True)
-    print_table(
-        "", ["act", "sentence"], [[act.source, best] for act, (best,) in zip(shown, sentences, strict=True)]
+def evaluate(system: System, corpus: Splits, split: str, n_best: int | None) -> Evaluation:
+    return family_named(system.family).evaluate(
+        system, corpus, split, n_best or (5 if system.family == "acts" else 1)
     )
-    print_figures(f"{corpus.name}, test", figures)
+
+
+def save_outputs(path: Path, system: System, found: Evaluation) -> None:
+    write_outputs(path, "act" if system.family == "acts" else "input", found.inputs, found.outputs)
+
+
+def report(title: str, found: Evaluation, as_json: bool = False) -> None:
+    print_figures(title, found.figures, as_json)
+    lengths = found.figures.get("bleu_by_length")
+    if lengths and not as_json:
+        rows = ([row["words"], f"{row['sentences']:,}", f"{row['bleu']:.4f}"] for row in lengths)
+        print_table("", ["source words", "sentences", "BLEU"], rows)
+
+
+def close_run(run: Path, system: System, corpus: Splits, n_best: int, metrics: dict[str, Any]) -> None:
+    """Writes the test outputs, then `metrics.json`, which marks the run as finished."""
+    found = evaluate(system, corpus, "test", n_best)
+    save_outputs(run / OUTPUTS, system, found)
+    write_json(run / METRICS, metrics | {"decode_seconds": found.decode_seconds, "test": found.figures})
+    print_table("", found.samples[0], found.samples[1:])
+    report(f"{corpus.name}, test", found)
     print(f"Saved in {run}")

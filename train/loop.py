@@ -11,6 +11,8 @@ from rnnlg_cuda.graphs import Replayer
 from rnnlg_cuda.models.network import Network
 from rnnlg_cuda.models.sentences import bucketed
 from rnnlg_cuda.ops.adamw import AdamW
+from train import processes
+from train.distributed import SharedStep
 from train.objectives import Objective
 
 WARM_UP = 0.3
@@ -43,31 +45,39 @@ class Trainer:
         self.network, self.objective, self.epochs, self.peak_rate = network, objective, epochs, peak_rate
         self.optimiser = AdamW(list(network.parameters()), weight_decay)
         self._total = network.words.new_zeros(())
-        self._replayer = Replayer(network.words.device) if graphs and objective.repeatable else None
+        self._shared = SharedStep(network, objective) if processes.count() > 1 else None
+        graphs = graphs and objective.repeatable and not self._shared
+        self._replayer = Replayer(network.words.device) if graphs else None
         self._fixed_rows: dict[int, Tensor] = {}
 
     def epoch(self, number: int, seed: tuple[int, ...]) -> float:
         rng = np.random.default_rng([*seed, number])
-        torch.manual_seed(int(rng.integers(2**63)))
+        torch.manual_seed(int(rng.integers(2**63)) + processes.rank())
         plan = self.objective.plan(rng)
         order = torch.from_numpy(np.concatenate([rows for rows, _ in plan])).to(self._total.device)
         self._total.zero_()
         self.network.train()
-        for index, (rows, (_, T)) in enumerate(
+        for index, (rows, (_, shape)) in enumerate(
             zip(order.split([len(r) for r, _ in plan]), plan, strict=True)
         ):
-            self.optimiser.rate.fill_(one_cycle(self.peak_rate, (number + index / len(plan)) / self.epochs))
+            progress = (number + index / len(plan)) / self.epochs
+            self.optimiser.rate.fill_(one_cycle(self.peak_rate, progress))
+            self.network.progress.fill_(progress)
             if self._replayer is None:
-                self._step(rows, T)
+                self._step(rows, *shape)
                 continue
             if len(rows) not in self._fixed_rows:
                 self._fixed_rows[len(rows)] = torch.empty_like(rows)
-            fixed = self._fixed_rows[len(rows)].copy_(rows)
-            self._replayer.run((len(rows), bucketed(T)), partial(self._step, fixed, bucketed(T)))
+            fixed, shape = self._fixed_rows[len(rows)].copy_(rows), tuple(map(bucketed, shape))
+            self._replayer.run((len(rows), shape), partial(self._step, fixed, *shape))
         self.network.eval()
-        return self._total.item() / len(plan)
+        return (self._shared.mean(self._total) if self._shared else self._total.item()) / len(plan)
 
-    def _step(self, rows: Tensor, T: int) -> None:
-        loss = self.objective.loss(rows, T)
-        self.optimiser.step(torch.autograd.grad(loss, self.optimiser.parameters))
+    def _step(self, rows: Tensor, *shape: int) -> None:
+        if self._shared:
+            loss, gradients = self._shared.gradients(rows, *shape)
+        else:
+            loss = self.objective.loss(rows, *shape)
+            gradients = torch.autograd.grad(loss, self.optimiser.parameters)
+        self.optimiser.step(gradients)
         self._total += loss.detach()

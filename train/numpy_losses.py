@@ -9,10 +9,8 @@ from torch import Tensor
 from rnnlg_cuda.models.network import Batch, Losses, Network
 
 
-def numpy_batch(batch: Batch, masks: Tensor | None) -> dict[str, Any]:
-    tensors = {"words": batch.words, "targets": batch.targets, "lengths": batch.lengths} | batch.acts
-    if masks is not None:
-        tensors |= {"mask_x": masks[0], "mask_y": masks[1]}
+def numpy_batch(batch: Batch) -> dict[str, Any]:
+    tensors = {"words": batch.words, "targets": batch.targets, "lengths": batch.lengths} | batch.given
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
@@ -22,7 +20,7 @@ class _Reference(torch.autograd.Function):
         arrays = {name: weight.detach().numpy() for name, weight in zip(names, weights, strict=True)}
         results, ctx.cache = model.forward(arrays, batch)
         ctx.model, ctx.names = model, names
-        return torch.from_numpy(results["nll"]), torch.from_numpy(results["extra"])
+        return tuple(map(torch.from_numpy, (results["nll"], results["extra"], *results.get("state", ()))))
 
     @staticmethod
     def backward(ctx: Any, *douts: Tensor) -> Any:
@@ -32,5 +30,6 @@ class _Reference(torch.autograd.Function):
 
 def numpy_losses(name: str, network: Network, batch: Batch) -> Losses:
     model, weights = import_module(f"rnnlg_cuda.reference.models.{name}"), dict(network.named_parameters())
-    arrays = numpy_batch(batch, network.dropout_masks(batch))
-    return Losses(*_Reference.apply(model, arrays, list(weights), *weights.values()))
+    arrays = numpy_batch(network.with_noise(batch))
+    nll, extra, *state = _Reference.apply(model, arrays, list(weights), *weights.values())
+    return Losses(nll, extra, tuple(state))

@@ -11,6 +11,7 @@ from rnnlg_cuda.models.network import Batch, Losses
 from rnnlg_cuda.models.sentences import Sentences
 
 LossFunction = Callable[[Batch], Losses]
+Plan = list[tuple[np.ndarray, tuple[int, ...]]]  # each batch's rows, and its longest lengths
 
 POOL_BATCHES = 50  # rows are sorted by length within pools of this many batches
 
@@ -20,13 +21,15 @@ class Objective(Protocol):
     """Updates in an epoch."""
     repeatable: bool
     """Whether `loss` reads the same tensors in every epoch, as a CUDA graph needs."""
+    together: int
+    """A batch's rows come in runs of this many, which processes cannot share."""
     figure: str
     """The name of what `validate` returns."""
 
-    def plan(self, rng: np.random.Generator) -> list[tuple[np.ndarray, int]]:
-        """An epoch's batches: the rows of each, and its longest length."""
+    def plan(self, rng: np.random.Generator) -> Plan:
+        """An epoch's batches."""
 
-    def loss(self, rows: Tensor, T: int) -> Tensor:
+    def loss(self, rows: Tensor, *shape: int) -> Tensor:
         """One batch's mean cost. It must not wait for the device."""
 
     def validate(self) -> float:
@@ -42,18 +45,18 @@ def batches_by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) 
 
 
 class Likelihood:
-    repeatable, figure = True, "nats a token"
+    repeatable, together, figure = True, 1, "nats a token"
 
     def __init__(self, losses: LossFunction, train: Sentences, valid: Sentences, batch_size: int) -> None:
         self.losses, self.train, self.valid, self.batch_size = losses, train, valid, batch_size
         self.steps = math.ceil(len(train) / batch_size)
 
-    def plan(self, rng: np.random.Generator) -> list[tuple[np.ndarray, int]]:
-        lengths = self.train.host_lengths
-        return [(rows, int(lengths[rows[-1]])) for rows in batches_by_length(lengths, self.batch_size, rng)]
+    def plan(self, rng: np.random.Generator) -> Plan:
+        batches = batches_by_length(self.train.host_lengths, self.batch_size, rng)
+        return [(rows, self.train.shape(rows)) for rows in batches]
 
-    def loss(self, rows: Tensor, T: int) -> Tensor:
-        nll, extra = self.losses(self.train.batch(rows, T))
+    def loss(self, rows: Tensor, *shape: int) -> Tensor:
+        nll, extra, _ = self.losses(self.train.batch(rows, *shape))
         return (nll if extra is None else nll + extra).mean()
 
     def validate(self) -> float:

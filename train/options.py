@@ -1,38 +1,22 @@
-"""Each command's options. The flags and their help are built from these, so no torch here."""
+"""The options of each command that trains no network. The flags and their help are built from these, so no torch here."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
-from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.options import Architecture, Decoding, check_ranges
+from rnnlg_cuda.options import Decoding, PoemDecoding, ReplyDecoding, check_ranges
 from train.baselines import HdcOptions, KnnOptions, NgramOptions, TemplateOptions
-from train.recipe import MAX_SEED, Recipe, Runtime
+from train.recipe import MAX_SEED, Runtime
 
 
 @dataclass(frozen=True)
-class Train:
-    """Train a neural generator, then decode and score the test split."""
-
-    out: Path | None = None
-    """The run folder. By default a new one under runs/."""
-    resume: bool = False
-    """Continue the run in --out, or else the latest under runs/, with the options that it was given."""
-    overwrite: bool = False
-    """Replace the run in --out."""
-    n_best: int = 5
-    """Outputs written and scored for each test act."""
-    recipe: Recipe = field(default_factory=Recipe)
-    architecture: Architecture = field(default_factory=Architecture)
-    decoding: Decoding = field(default_factory=Decoding)
-    runtime: Runtime = field(default_factory=Runtime)
+class AnyDecoding(PoemDecoding, ReplyDecoding, Decoding):
+    """How outputs are found. By default as the run was saved."""
 
     def __post_init__(self) -> None:
-        check_ranges(self, n_best=(1, 1000))
-        if self.resume and self.overwrite:
-            raise InputError("choose one of --resume and --overwrite")
+        """They are checked once the run's kind is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,21 +69,33 @@ class Hdc(Fit):
 
 @dataclass(frozen=True)
 class Generate:
-    """Write a sentence for each act, one a line."""
+    """Write one line of output for each input."""
 
     run: Positional[Path]
     """A run folder."""
-    acts: Positional[tuple[str, ...]] = ()
-    """Acts, such as "inform(name='Seven Days';food=Chinese)". By default one a line on standard input."""
+    inputs: Positional[tuple[str, ...]] = ()
+    """Acts, prompts, sentences, queries or dialogues. By default one a line on standard input."""
     n_best: int = 1
-    """Write up to this many sentences on each line, best first, separated by tabs."""
+    """Write up to this many outputs on each line, best first, separated by tabs."""
     together_with: tuple[Path, ...] = ()
     """Further runs, trained on the same data, to decode with as an ensemble."""
-    decoding: Decoding = field(default_factory=Decoding)
+    decoding: AnyDecoding = field(default_factory=AnyDecoding)
     runtime: Runtime = field(default_factory=Runtime)
 
     def __post_init__(self) -> None:
         check_ranges(self, n_best=(1, 1000))
+
+
+@dataclass(frozen=True)
+class Chat:
+    """Talk to a dialogue model, a line a turn. /reset starts again, and /quit leaves."""
+
+    run: Positional[Path]
+    """A run of hred, vhred, ndm, or seq2seq on dialogues."""
+    database: Path | None = None
+    """For ndm: other entities with the same columns, as JSON or CSV."""
+    decoding: AnyDecoding = field(default_factory=AnyDecoding)
+    runtime: Runtime = field(default_factory=Runtime)
 
 
 @dataclass(frozen=True)
@@ -112,15 +108,15 @@ class Evaluate:
     """A corpus. By default the run's own."""
     split: Literal["test", "valid"] = "test"
     """Choose settings on valid; keep test for the final figure."""
-    n_best: int = 5
-    """Outputs scored for each act."""
+    n_best: int | None = None
+    """Outputs for each input. By default 5 for acts, where all are scored, and otherwise 1."""
     together_with: tuple[Path, ...] = ()
     """Further runs, trained on the same data, to decode with as an ensemble."""
     save: Path | None = None
     """Write the outputs to this new file."""
     json: bool = False
     """Print the figures as JSON."""
-    decoding: Decoding = field(default_factory=Decoding)
+    decoding: AnyDecoding = field(default_factory=AnyDecoding)
     runtime: Runtime = field(default_factory=Runtime)
 
     def __post_init__(self) -> None:
@@ -139,6 +135,10 @@ class Score:
     """The split that the outputs are for."""
     seed: int = 1
     """The seed with which a single file was split."""
+    task: Literal["acts", "seq2seq"] | None = None
+    """seq2seq for translations and replies. By default acts, unless the corpus is multi30k."""
+    languages: tuple[str, ...] = ()
+    """For a folder of aligned files: the source's and the target's file ending."""
     json: bool = False
     """Print the figures as JSON."""
 
@@ -185,12 +185,12 @@ class Import:
 
 @dataclass(frozen=True)
 class Plot:
-    """Draw a run's learning curves, and its gates or attention over one sentence."""
+    """Draw a run's learning curves, and its gates, attention or encodings."""
 
     run: Positional[Path]
     """A run folder."""
-    act: str | None = None
-    """The act to draw. By default one from the run's test outputs."""
+    input: Annotated[str | None, arg(aliases=["--act"])] = None
+    """The act or sentence to draw. By default one from the run's test outputs."""
     out: Path | None = None
     """The folder for the pictures. By default the run's."""
 

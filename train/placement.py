@@ -1,5 +1,6 @@
 """Turns the runtime flags into a device, a dtype and a back end."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,11 +30,12 @@ def _device(runtime: Runtime) -> torch.device:
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise InputError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
+    number = int(index or os.environ.get("LOCAL_RANK", 0))
     if kind == "cuda" and runtime.reference:
         raise InputError("the NumPy reference runs on the CPU only")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} GPUs")
-    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
+    if kind == "cuda" and number >= torch.cuda.device_count():
+        raise InputError(f"there is no device cuda:{number}: PyTorch sees {torch.cuda.device_count()} GPUs")
+    return torch.device(kind, number) if kind == "cuda" else torch.device(kind)
 
 
 def _card_problem(device: torch.device) -> str | None:

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,33 @@ def attention(act: str, words: Sequence[str], features: Sequence[str], weights: 
     return figure
 
 
+def projection(title: str, vectors: np.ndarray, labels: Sequence[str], groups: Sequence[str]) -> Figure:
+    """The vectors on their first two principal components, coloured by their commonest groups."""
+    centred = np.pad(vectors - vectors.mean(axis=0), ((0, 1), (0, 1)))
+    points = (centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T)[:-1]
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(*points.T, s=9, color="0.85")
+    shown = [group for group, _ in Counter(groups).most_common(8)]
+    dots = [axes.scatter(*points[np.array(groups) == group].T, s=14) for group in shown]
+    legend = axes.legend(
+        dots, [f"{g} ..." for g in shown], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    cells = ((points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-9) * (2.99, 5.99)).astype(int)
+    for cell in np.unique(cells, axis=0):  # one label in each cell of a coarse grid keeps them apart
+        inside = np.flatnonzero((cells == cell).all(axis=1))
+        index = inside[np.abs(points[inside] - points[inside].mean(axis=0)).sum(axis=1).argmin()]
+        label = textwrap.shorten(labels[index], 42, placeholder=" ...")
+        axes.annotate(label, points[index], fontsize=7, ha="center", va="bottom", parse_math=False)
+    axes.set(title=title, xticks=[], yticks=[], xmargin=0.12)
+    return figure
+
+
 def learning_curves(names: Sequence[str], history: Sequence[dict[str, Any]], discriminative: bool) -> Figure:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    units = ["negated reward"] * 2 if discriminative else ["cost a sentence", "nats a token"]
+    units = ["negated reward"] * 2 if discriminative else ["cost a row", "nats a token"]
     for axes, key, title, unit in zip(
         figure.subplots(1, 2), ("train", "valid"), ("training", "validation"), units, strict=True
     ):

@@ -11,14 +11,16 @@ from typing import Any
 
 from rnnlg_cuda import InputError
 from rnnlg_cuda.run_format import CONFIG, PARTIAL, WEIGHTS, write_atomically
-from rnnlg_cuda.text import Example
-from train.corpora import NAMES, Corpus, load_corpus, read_benchmark
+from train.corpora import NAMES
+from train.corpora.manifest import REPOSITORIES
+from train.corpora.tables import Schema, cell, read_records
 
 CHECKPOINT, OUTPUTS, METRICS = "checkpoint.safetensors", "test.outputs.jsonl", "metrics.json"
-PICTURES = ("learning.png", "gates.png", "attention.png")
+PICTURES = ("learning.png", "gates.png", "attention.png", "encodings.png", "actions.png")
 # In the order in which they are removed: whatever is left after a crash still describes itself.
 FILES = (METRICS, OUTPUTS, *PICTURES, WEIGHTS, CHECKPOINT, CONFIG)
 RUNS = Path("runs")
+_INPUTS = Schema({"input": ("input", "act")}, ("input",), "an input")
 
 
 def latest(model: str, parent: Path = RUNS) -> Path | None:
@@ -70,30 +72,23 @@ def _holds_a_run(run: Path) -> bool:
     return (run / CONFIG).is_file() and (run / CONFIG).read_bytes().startswith(b'{\n "format_version"')
 
 
-def data_source(spec: str | None, seed: int) -> dict[str, Any]:
+def data_source(spec: str | None, seed: int, **reading: Any) -> dict[str, Any]:
     """How to find a corpus again, from any working folder."""
     parts = [] if spec is None else [spec] if Path(spec).expanduser().exists() else spec.split(",")
+    named = (*NAMES, *REPOSITORIES)
     found = (
-        part if part in NAMES else str(Path(part).expanduser().absolute()) for part in map(str.strip, parts)
+        part if part in named else str(Path(part).expanduser().absolute()) for part in map(str.strip, parts)
     )
-    return {"data": ",".join(found) or "demo", "seed": seed}
+    return {"data": ",".join(found) or "demo", "seed": seed} | reading
 
 
-def open_source(source: Any) -> Corpus:
-    """The corpus of `data_source`, or of the three files and domain in a toolkit configuration."""
-    try:
-        if "files" in source:
-            train, valid, test = map(Path, source["files"])
-            return read_benchmark(train, valid, test, source["domain"])
-        data, seed = str(source["data"]), int(source["seed"])
-    except (KeyError, TypeError):
-        raise InputError("the run does not say which corpus it is for; give --data") from None
-    return load_corpus(data, seed)
-
-
-def write_outputs(path: Path, examples: Sequence[Example], outputs: Sequence[list[str]]) -> None:
-    rows = (
-        {"index": i, "act": e.act.source, "outputs": o}
-        for i, (e, o) in enumerate(zip(examples, outputs, strict=True))
-    )
+def write_outputs(path: Path, key: str, inputs: Sequence[str], outputs: Sequence[list[str]]) -> None:
+    rows = ({"index": i, key: x, "outputs": y} for i, (x, y) in enumerate(zip(inputs, outputs, strict=True)))
     write_atomically(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
+
+
+def read_inputs(run: Path) -> list[str]:
+    """Those of a run's test outputs."""
+    if not (run / OUTPUTS).exists():
+        raise InputError(f"{run} has no test outputs to take an input from; give --input")
+    return read_records(run / OUTPUTS, _INPUTS, [], lambda fields: cell(fields, "input"))

@@ -1,33 +1,38 @@
 """Neural runs and baselines behind one face, for generating and scoring."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
+from typing import Any, Protocol
 
 from rnnlg_cuda import InputError
-from rnnlg_cuda.generator import load_ensemble, write
-from rnnlg_cuda.models.bundle import Bundle
-from rnnlg_cuda.models.sentences import Sentences
-from rnnlg_cuda.options import Decoding
+from rnnlg_cuda.generator import load_ensemble
+from rnnlg_cuda.models import MODELS
+from rnnlg_cuda.models.bundle import FAMILIES, Bundle
+from rnnlg_cuda.options import Searching
 from rnnlg_cuda.run_format import CONFIG, read_config
-from rnnlg_cuda.text import Act, Example
+from rnnlg_cuda.text import Act, parse_act
+from rnnlg_cuda.writing import writing_of
 from train import baselines
-from train.encoding import encode
+from train.baselines.base import Baseline
+from train.options import AnyDecoding
 from train.placement import placed
 from train.recipe import Runtime
 
 
 class System(Protocol):
-    def generate(
-        self, acts: Sequence[Act], n: int, *, readable: bool = False, strict: bool = False
-    ) -> list[list[str]]: ...
+    """The methods are as `rnnlg_cuda.writing` describes them."""
 
-    def unseen(self, act: Act) -> list[str]: ...
+    @property
+    def family(self) -> str: ...
+
+    def read(self, text: str) -> Any: ...
+
+    def unknown(self, read: Any) -> list[str]: ...
+
+    def write(self, inputs: Sequence[Any], n: int, **style: bool) -> list[list[str]]: ...
 
 
 @dataclass(frozen=True)
@@ -35,37 +40,70 @@ class Neural:
     bundle: Bundle
     graphs: bool
 
-    def generate(
-        self, acts: Sequence[Act], n: int, *, readable: bool = False, strict: bool = False
-    ) -> list[list[str]]:
-        return write(self.bundle, acts, n, readable, strict, self.graphs)
+    @property
+    def family(self) -> str:
+        return self.bundle.family
 
-    def unseen(self, act: Act) -> list[str]:
-        return self.bundle.codec.unseen(act)
+    def read(self, text: str) -> Any:
+        return writing_of(self.bundle).read(self.bundle, text)
 
-    def perplexity(self, examples: Sequence[Example]) -> float:
-        """Of the first generator, for each delexicalised token, the end of the sentence included."""
-        network = self.bundle.networks[0]
-        sentences = Sentences(network, *encode(self.bundle.codec, examples))
-        return math.exp(min(700, np.sum(sentences.nll(network)) / sentences.host_lengths.sum()))
+    def unknown(self, read: Any) -> list[str]:
+        return writing_of(self.bundle).unknown(self.bundle, read)
+
+    def write(self, inputs: Sequence[Any], n: int, **style: bool) -> list[list[str]]:
+        return writing_of(self.bundle).write(self.bundle, inputs, n, self.graphs, **style)
 
 
-def saved_decoding(run: Path) -> Decoding:
+@dataclass(frozen=True)
+class ActBaseline:
+    baseline: Baseline
+    family = "acts"
+
+    def read(self, text: str) -> Act:
+        act = parse_act(text)
+        self.baseline.generate([act], 1, strict=True)
+        return act
+
+    def unknown(self, read: Act) -> list[str]:
+        return self.baseline.unseen(read)
+
+    def write(self, inputs: Sequence[Act], n: int, **style: bool) -> list[list[str]]:
+        return self.baseline.generate(inputs, n, readable=style.get("readable", True))
+
+
+def widened(decoding: Searching) -> AnyDecoding:
+    return AnyDecoding(**asdict(decoding))
+
+
+def saved_decoding(run: Path) -> AnyDecoding:
     try:
-        return Decoding(**read_config(run).get("decoding", {}))
+        return AnyDecoding(**read_config(run).get("decoding", {}))
     except TypeError as error:
         raise InputError(f"{run / CONFIG}: damaged ({error})") from None
 
 
+def _narrowed(decoding: AnyDecoding, model: str) -> Any:
+    """Refuses an option that the model has no use for."""
+    kind = FAMILIES[MODELS[model].FAMILY][1] if model in MODELS else None
+    own, unchanged = asdict(kind()) if kind else {}, asdict(AnyDecoding())
+    for key, value in asdict(decoding).items():
+        if key not in own and value != unchanged[key]:
+            raise InputError(f"{model} takes no --{key.replace('_', '-')}")
+    return kind and kind(**{key: getattr(decoding, key) for key in own})
+
+
 @contextmanager
-def opened(runs: Sequence[Path], decoding: Decoding, runtime: Runtime) -> Iterator[System]:
+def opened(runs: Sequence[Path], decoding: AnyDecoding, runtime: Runtime) -> Iterator[System]:
     config = read_config(runs[0])
-    if config["model"] in baselines.OPTIONS and len(runs) == 1:
-        if decoding != Decoding():
-            raise InputError(f"the {config['model']} baseline takes no decoding options")
-        yield baselines.baseline_class(config["model"]).from_json(config.get("baseline"))
-        return
-    bundle = load_ensemble(runs)
-    bundle.decoding = decoding
-    with placed(runtime) as placement:
-        yield Neural(bundle.to(placement.device, placement.dtype), placement.graphs)
+    model = config["model"]
+    if len(runs) == 1 and model in baselines.OPTIONS:
+        _narrowed(decoding, model)
+        yield ActBaseline(baselines.baseline_class(model).from_json(config.get("baseline")))
+    elif len(runs) == 1 and model == "lm" and "baseline" in config:
+        ngrams = import_module("train.baselines.language").NgramLm
+        yield ngrams.from_json(config["baseline"], _narrowed(decoding, model), runs[0] / CONFIG)
+    else:
+        bundle = load_ensemble(runs)
+        bundle.decoding = _narrowed(decoding, model)
+        with placed(runtime) as placement:
+            yield Neural(bundle.to(placement.device, placement.dtype), placement.graphs)

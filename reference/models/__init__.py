@@ -2,6 +2,6 @@
 
 `forward(w, batch)` takes weights under their state_dict names, and returns each row's negative log
 likelihood `nll` and further cost `extra`, with a cache. `backward(cache, douts)` returns the weights'
-gradients. A batch holds words and targets (T,B), lengths (B), the act's arrays (see
-`rnnlg_cuda.models.acts`), and in training the dropout masks `mask_x` and `mask_y`.
+gradients. A batch holds words and targets (T,B), lengths (B), what the model is given (see
+`rnnlg_cuda.models.acts` and `texts`), and in training its noise, such as dropout masks.
 """

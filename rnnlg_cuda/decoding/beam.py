@@ -12,7 +12,7 @@ def beam_search(
     step: Step,
     state: Tensors,
     *,
-    start: int,
+    start: int | Tensor,
     end: int,
     beam: int = 10,
     max_length: int = 100,
@@ -22,6 +22,7 @@ def beam_search(
     context: Tensors = (),
     constraint: Constraint | None = None,
     cuda_graph: bool = False,
+    normalise: bool = True,
 ) -> list[list[Hypothesis]]:
     """Each input's finished hypotheses, best first. A beam of 1 is greedy decoding.
 
@@ -32,7 +33,7 @@ def beam_search(
         step: `step(tokens, state, *context) -> (logits, state)`, for N hypotheses: tokens (N), raw
             logits (N,V), and one row a hypothesis in each tensor of state and context.
         state: a tuple of tensors with one row for each input.
-        start, end: the token given to the first step, and the one that closes a sentence.
+        start, end: the token given to the first step (or (B), one for each input), and the one that closes a sentence.
         beam: how many continuations each step keeps.
         max_length: the most tokens in a sentence, the end included, which is forced there.
         n_best: the most hypotheses to return for an input; all of them by default.
@@ -42,12 +43,15 @@ def beam_search(
         constraint: bans tokens, as `SlotComplete` does.
         cuda_graph: on a GPU, with up to 1,024 hypotheses in all, replay the step as a CUDA graph. It must
             then never wait for the device.
+        normalise: with False, `step` gives scores that are added up as they are, with no softmax.
     """
     if n_best is not None and n_best < 1:
         raise ValueError(f"n_best must be at least 1, got {n_best}")
 
     def pick(logits: Tensor, banned: Tensor | None, frontier: Frontier) -> Picks:
         scores = frontier.scores if logits.element_size() <= 4 else frontier.scores.to(logits.dtype)
+        if not normalise:  # undoes the softmax that beam_topk applies
+            scores = scores + logits.logsumexp(dim=2)
         return ops.beam_topk(logits, scores, beam, banned)
 
     search = Search(

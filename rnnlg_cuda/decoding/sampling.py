@@ -16,7 +16,7 @@ def sample(
     step: Step,
     state: Tensors,
     *,
-    start: int,
+    start: int | Tensor,
     end: int,
     seeds: Sequence[int],
     draws: int = 1,

@@ -45,7 +45,7 @@ class Search:
     pick: Callable[[Tensor, Tensor | None, Frontier], Picks]  # given logits and bans, (B,K,V)
     width: int
     candidates: int
-    start: int
+    start: int | Tensor
     end: int
     max_length: int
     constraint: Constraint | None
@@ -62,7 +62,8 @@ class Search:
         rules = self.constraint.start(device, self.max_length) if self.constraint else ()
         if rules and len(rules[0]) != B:
             raise ValueError(f"the constraint is for {len(rules[0])} inputs, and there are {B}")
-        room, first = inputs.new_full((), self.max_length - 1), torch.full_like(inputs, self.start)
+        room = inputs.new_full((), self.max_length - 1)
+        first = torch.as_tensor(self.start, device=device).expand(B)
         frontier = Frontier(room, inputs, torch.zeros_like(inputs), scores, first, state, rules)
 
         frontier, picks = self._advance(frontier, context, last=self.max_length == 1)

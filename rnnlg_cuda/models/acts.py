@@ -1,4 +1,4 @@
-"""Meanings as tensors, one row each. L is the most features that any of them has.
+"""What the models of dialogue acts are given, one row a meaning. L is the most features that any has.
 
 type      (B)    the act type's id plus one; 0 for a type that training did not have
 d0        (B,D)  one for each of the act's features
@@ -9,15 +9,16 @@ due       (B,L)  which occurrence of that token does so, from 1; 0 past `count`
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.text import Codec, Meaning
-
-Acts = dict[str, Tensor]
+from rnnlg_cuda.models.network import Given, Network, embedding_table
+from rnnlg_cuda.models.writer import Tensors, Writer
+from rnnlg_cuda.options import Architecture
+from rnnlg_cuda.text import Meaning, Sizes
 
 PER_FEATURE = {
     "features": lambda meaning: meaning.features,
@@ -28,20 +29,7 @@ PER_FEATURE = {
 }
 
 
-class Sizes(NamedTuple):
-    vocabulary: int
-    types: int
-    features: int
-    slots: int
-    classes: int
-
-    @classmethod
-    def of(cls, codec: Codec) -> "Sizes":
-        known, V = codec.ontology, len(codec.vocabulary)
-        return cls(V, len(known.types), len(known.features), len(known.slots), len(known.classes))
-
-
-def act_tensors(meanings: Sequence[Meaning], fields: Iterable[str], D: int, like: Tensor) -> Acts:
+def act_tensors(meanings: Sequence[Meaning], fields: Iterable[str], D: int, like: Tensor) -> Given:
     """The named fields, on the device of `like`, and with d0 in its dtype."""
     widest = max(1, *(len(meaning.features) for meaning in meanings))
     acts = {}
@@ -58,3 +46,25 @@ def act_tensors(meanings: Sequence[Meaning], fields: Iterable[str], D: int, like
             array = np.array([[*PER_FEATURE[field](m), *[0] * (widest - len(m.features))] for m in meanings])
         acts[field] = torch.from_numpy(array).to(like.device, like.dtype if field == "d0" else torch.int64)
     return acts
+
+
+class ActNetwork(Network):
+    FAMILY, LAYOUT = "acts", Architecture
+    FIELDS: ClassVar[tuple[str, ...]]  # the tensors above that it reads
+
+    def given(self, conditions: Sequence[Meaning]) -> Given:
+        return act_tensors(conditions, self.FIELDS, self.sizes.features, self.words)
+
+
+class ActWriter(ActNetwork, Writer):
+    def __init__(self, sizes: Sizes, layout: Architecture) -> None:
+        super().__init__(sizes, layout)
+        self.types = embedding_table(sizes.types + 1, self.hidden)
+        self.types.data[0] = 0  # an unseen act type says nothing
+        self.output = torch.nn.Linear(self.hidden, sizes.vocabulary)
+
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        return self.output.weight, self.output.bias
+
+    def zero_state(self, given: Given) -> Tensors:
+        return (self.words.new_zeros(len(given["type"]), self.hidden),) * 2

@@ -11,11 +11,23 @@ from torch import Tensor
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models import MODELS
-from rnnlg_cuda.models.acts import Sizes
 from rnnlg_cuda.models.network import Network
-from rnnlg_cuda.options import Architecture, Decoding
+from rnnlg_cuda.models.writer import Writer, generators
+from rnnlg_cuda.options import Decoding, Layout, PoemDecoding, ReplyDecoding, Searching, SlotDecoding
 from rnnlg_cuda.run_format import CONFIG, WEIGHTS, read_config, write_atomically
 from rnnlg_cuda.text import Codec
+from rnnlg_cuda.text.domain import Domain
+from rnnlg_cuda.text.lexicon import TextCodec
+from rnnlg_cuda.text.verse import VerseCodec
+
+# A family is the models that read and write the same things: what turns its text into ids, and its options.
+FAMILIES: dict[str, tuple[Any, type[Searching]]] = {
+    "acts": (Codec, Decoding),
+    "lm": (TextCodec, Searching),
+    "seq2seq": (TextCodec, ReplyDecoding),
+    "poetry": (VerseCodec, PoemDecoding),
+    "ndm": (Domain, SlotDecoding),
+}
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -33,19 +45,20 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 @dataclass
 class Bundle:
-    """One or more generators, then any rerankers, over one vocabulary and ontology."""
+    """One or more generators, then any rerankers or trackers, over one vocabulary and ontology.
+
+    The types of `codec` and `decoding` are those that `FAMILIES` gives.
+    """
 
     names: list[str]
     networks: list[Network]
-    codec: Codec
-    architecture: Architecture
-    decoding: Decoding
+    codec: Any
+    architecture: Layout
+    decoding: Any
 
     @classmethod
-    def fresh(
-        cls, names: list[str], codec: Codec, architecture: Architecture, decoding: Decoding
-    ) -> "Bundle":
-        networks = [MODELS[name](Sizes.of(codec), architecture).eval() for name in names]
+    def fresh(cls, names: list[str], codec: Any, architecture: Layout, decoding: Searching) -> "Bundle":
+        networks = [MODELS[name](codec.sizes, architecture).eval() for name in names]
         return cls(names, networks, codec, architecture, decoding)
 
     @classmethod
@@ -58,22 +71,37 @@ class Bundle:
                 f"{run} has no {WEIGHTS}; if training was interrupted, continue it with --resume"
             )
         try:
-            codec = Codec.from_json(config["ontology"] | {"tokens": config["vocabulary"]})
-            options = Architecture(**config["architecture"]), Decoding(**config["decoding"])
-            if config["networks"][0] != config["model"]:
-                raise InputError("its first network is not its model")
+            first = MODELS[config["networks"][0]]
+            codec_class, decoding_class = FAMILIES[first.FAMILY]
+            codec = codec_class.from_json(config["ontology"] | {"tokens": config["vocabulary"]})
+            options = first.LAYOUT(**config["architecture"]), decoding_class(**config["decoding"])
             with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
                 bundle = cls.fresh(config["networks"], codec, *options)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+            if bundle.model != config["model"]:
+                raise InputError("its first network is not its model")
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
             cause = error if isinstance(error, InputError) else f"bad or missing {error}"
             raise InputError(f"{run / CONFIG}: damaged ({cause})") from None
         bundle.restore(read_tensors(run / WEIGHTS)[0], run / WEIGHTS)
         return bundle
 
+    @property
+    def family(self) -> str:
+        return self.networks[0].FAMILY
+
+    @property
+    def model(self) -> str:
+        """The command that trains it."""
+        return "lm" if self.family == "lm" else self.names[0]
+
+    @property
+    def writers(self) -> list[Writer]:
+        return generators(self.networks)
+
     def config(self) -> dict[str, Any]:
         ontology = self.codec.to_json()
         return {
-            "model": self.names[0],
+            "model": self.model,
             "networks": self.names,
             "architecture": asdict(self.architecture),
             "decoding": asdict(self.decoding),

@@ -1,34 +1,26 @@
 """Over-generation and reranking: from meanings to their best delexicalised sentences."""
 
 import math
-import zlib
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 
-from rnnlg_cuda.decoding import Hypothesis, SlotComplete, beam_search, sample, sclstm_search
+from rnnlg_cuda.decoding import Hypothesis, SlotComplete, sclstm_search
 from rnnlg_cuda.models.ensemble import Ensemble
 from rnnlg_cuda.models.network import Network
 from rnnlg_cuda.models.sclstm import ScLstm
+from rnnlg_cuda.models.searching import in_batches, search, seed_of
 from rnnlg_cuda.models.sentences import Sentences
-from rnnlg_cuda.models.writer import Writer
+from rnnlg_cuda.models.writer import Writer, generators
 from rnnlg_cuda.options import Decoding
-from rnnlg_cuda.text import EOS, UNK, Codec, Meaning
+from rnnlg_cuda.text import EOS, UNK, Codec, Ids, Meaning
 
-Ids = tuple[int, ...]
-
-# Logits of one step, in floats: on a CPU about what the cache holds, on a GPU enough to fill the card.
-STEP_FLOATS = {"cpu": 1 << 20, "cuda": 1 << 26}
 # The benchmark's reranker weighs one slot error against a mean log₁₀ probability of one.
 ERROR_COST = math.log(10)
 RAMBLING_ERRORS = 3  # what a sentence that runs into the length limit counts as
 INSISTENCE = 3.0  # added to the logits of owed tokens in a second search; chosen on validation data
-
-
-def is_generator(network: Network) -> bool:
-    return isinstance(network, Writer) and not network.REVERSED
 
 
 def best_sentences(
@@ -39,7 +31,7 @@ def best_sentences(
     cuda_graph: bool = True,
 ) -> list[list[Ids]]:
     """Each meaning's candidates, best first."""
-    writers = [network for network in networks if isinstance(network, Writer) and is_generator(network)]
+    writers = generators(networks)
     found = propose(writers, codec, meanings, options, cuda_graph)
     errors = [_errors(codec, meaning, one, options) for meaning, one in zip(meanings, found, strict=True)]
     if options.rerank == "all" and options.constraint == "slots":
@@ -56,7 +48,7 @@ def best_sentences(
     costs += ERROR_COST * np.concatenate(errors)
     for reranker in networks:
         weight = options.backward_weight if reranker.REVERSED else options.classifier_weight
-        if not is_generator(reranker) and weight:
+        if reranker not in writers and weight:
             prepared = Sentences(reranker, owners, sentences)
             costs += weight * prepared.nll(reranker) / (prepared.host_lengths if reranker.REVERSED else 1)
     ranked, first = [], 0
@@ -77,7 +69,6 @@ def _errors(codec: Codec, meaning: Meaning, hypotheses: list[Hypothesis], option
     return [errors.total + RAMBLING_ERRORS * extra for errors, extra in zip(counted, cut_off, strict=True)]
 
 
-@torch.no_grad()
 def propose(
     writers: Sequence[Writer],
     codec: Codec,
@@ -91,26 +82,17 @@ def propose(
     `insist` is the second search, for acts whose every candidate had an error: the model has lost track of
     a slot, as it can in a rare kind of act. Owed tokens are favoured, and yes/no keywords must be owed.
     """
-    width = {"beam": options.beam, "greedy": 1, "sample": options.candidates}[options.decode]
-    floats = STEP_FLOATS.get(writers[0].words.device.type, STEP_FLOATS["cpu"])
-    size = max(1, floats // (width * len(codec.vocabulary)))
-    # Acts of like size finish together.
-    order = sorted(range(len(meanings)), key=lambda index: len(meanings[index].features))
-    found: dict[int, list[Hypothesis]] = {}
-    for first in range(0, len(order), size):
-        indices = order[first : first + size]
-        batch = [meanings[index] for index in indices]
-        found.update(zip(indices, _search(writers, codec, batch, options, cuda_graph, insist), strict=True))
-    return [found[index] for index in range(len(meanings))]
+    one_batch = partial(_search, writers, codec, options, cuda_graph, insist)
+    return in_batches(one_batch, meanings, lambda m: len(m.features), writers[0], options, options.candidates)
 
 
 def _search(
     writers: Sequence[Writer],
     codec: Codec,
-    meanings: list[Meaning],
     options: Decoding,
     cuda_graph: bool,
     insist: bool,
+    meanings: list[Meaning],
 ) -> list[list[Hypothesis]]:
     constrained = options.constraint == "slots"
     owed = [dict(meaning.owed) if constrained else {} for meaning in meanings]
@@ -125,19 +107,10 @@ def _search(
         )
         return [hypotheses[:wanted] for hypotheses in found]
 
-    model = Ensemble(writers, meanings, INSISTENCE if insist else 0)
-    shared: dict[str, Any] = {
-        "start": EOS,
-        "end": EOS,
-        "max_length": options.max_length,
-        "length_penalty": options.length_penalty,
-        "context": model.context,
-        "constraint": constraint,
-        "cuda_graph": cuda_graph,
-    }
-    if options.decode == "sample":
-        keys = (repr((meaning.type, meaning.features, meaning.owed)).encode() for meaning in meanings)
-        seeds = [options.sample_seed << 32 | zlib.crc32(key) for key in keys]
-        shared |= {"draws": options.candidates, "temperature": options.temperature, "top_k": options.top_k}
-        return sample(model.step, model.state, seeds=seeds, **shared)
-    return beam_search(model.step, model.state, beam=beam, candidates=wanted, n_best=wanted, **shared)
+    bias = torch.zeros(len(meanings), len(codec.vocabulary)) if insist else None
+    for row, meaning in zip(bias, meanings, strict=True) if bias is not None else ():
+        row[[token for token, _ in meaning.owed]] = INSISTENCE
+    seeds = [seed_of((m.type, m.features, m.owed), options) for m in meanings]
+    return search(
+        Ensemble(writers, meanings, bias), options, options.candidates, constraint, seeds, cuda_graph
+    )

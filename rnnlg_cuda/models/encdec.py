@@ -4,28 +4,29 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from rnnlg_cuda import nn
-from rnnlg_cuda.models.acts import Acts, Sizes
-from rnnlg_cuda.models.network import embedding_table
-from rnnlg_cuda.models.writer import Ran, Tensors, Writer
+from rnnlg_cuda.models.acts import ActWriter
+from rnnlg_cuda.models.network import Given, embedding_table
+from rnnlg_cuda.models.writer import Ran, Tensors
 from rnnlg_cuda.options import Architecture
+from rnnlg_cuda.text import Sizes
 
 
-class EncoderDecoder(Writer):
+class EncoderDecoder(ActWriter):
     FIELDS = ("type", "slots", "classes", "count")
 
-    def __init__(self, sizes: Sizes, architecture: Architecture) -> None:
-        super().__init__(sizes, architecture)
+    def __init__(self, sizes: Sizes, layout: Architecture) -> None:
+        super().__init__(sizes, layout)
         H = self.hidden
         self.slots, self.classes = embedding_table(sizes.slots, H), embedding_table(sizes.classes, H)
         self.layer = nn.AttentionDecoder(H, H, H, H, query_sees_input=True)
 
-    def start(self, acts: Acts) -> tuple[Tensors, Tensors]:
-        pairs = embedding(acts["slots"], self.slots) + embedding(acts["classes"], self.classes)
-        return self.zero_state(acts), (
-            embedding(acts["type"], self.types),
+    def start(self, given: Given) -> tuple[Tensors, Tensors]:
+        pairs = embedding(given["slots"], self.slots) + embedding(given["classes"], self.classes)
+        return self.zero_state(given), (
+            embedding(given["type"], self.types),
             pairs,
             self.layer.keys(pairs),
-            acts["count"],
+            given["count"],
         )
 
     def run(self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors) -> Ran:

@@ -1,33 +1,35 @@
 """Several generators with one vocabulary, decoded as one by averaging their probabilities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from rnnlg_cuda.models.writer import Tensors, Writer
-from rnnlg_cuda.text import Meaning
 
 
 class Ensemble:
     """The `state`, `context` and `step` of one search: the members' own, side by side.
 
-    `favour` is added to the logits of the tokens that each meaning owes.
+    `bias` (B,V) is added to each input's logits. `seeds` decide any latent variable.
     """
 
-    def __init__(self, members: Sequence[Writer], meanings: Sequence[Meaning], favour: float = 0) -> None:
-        starts = [member.start(member.acts(meanings)) for member in members]
+    def __init__(
+        self,
+        members: Sequence[Writer],
+        conditions: Sequence[Hashable],
+        bias: Tensor | None = None,
+        seeds: Sequence[int] = (),
+    ) -> None:
+        starts = [member.start(member.given(conditions) | member.latents(seeds)) for member in members]
         self.state = tuple(tensor for state, _ in starts for tensor in state)
         self.context = tuple(tensor for _, context in starts for tensor in context)
         self._members = [
             (m, len(state), len(context)) for m, (state, context) in zip(members, starts, strict=True)
         ]
-        if favour:
-            bias = torch.zeros(len(meanings), len(members[0].words))
-            for row, meaning in zip(bias, meanings, strict=True):
-                row[[token for token, _ in meaning.owed]] = favour
+        if bias is not None:
             self.context += (bias.to(members[0].words),)
 
     def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
@@ -37,9 +39,8 @@ class Ensemble:
             for member, n_state, n_context in self._members
         ]
         logits, bias = _averaged([logits for logits, _ in stepped]), next(contexts, None)
-        return logits if bias is None else logits + bias, tuple(
-            tensor for _, new in stepped for tensor in new
-        )
+        state = tuple(tensor for _, new in stepped for tensor in new)
+        return logits if bias is None else logits + bias, state
 
 
 def _averaged(logits: list[Tensor]) -> Tensor:

@@ -5,27 +5,28 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from rnnlg_cuda import nn
-from rnnlg_cuda.models.acts import Acts, Sizes
-from rnnlg_cuda.models.network import embedding_table
-from rnnlg_cuda.models.writer import Ran, Tensors, Writer
+from rnnlg_cuda.models.acts import ActWriter
+from rnnlg_cuda.models.network import Given, embedding_table
+from rnnlg_cuda.models.writer import Ran, Tensors
 from rnnlg_cuda.options import Architecture
+from rnnlg_cuda.text import Sizes
 
 
-class HeuristicLstm(Writer):
+class HeuristicLstm(ActWriter):
     FIELDS = ("type", "features", "closer", "due")
 
-    def __init__(self, sizes: Sizes, architecture: Architecture) -> None:
-        super().__init__(sizes, architecture)
+    def __init__(self, sizes: Sizes, layout: Architecture) -> None:
+        super().__init__(sizes, layout)
         self.features = embedding_table(sizes.features, self.hidden)
         self.layer = nn.LSTM(2 * self.hidden, self.hidden)
 
-    def start(self, acts: Acts) -> tuple[Tensors, Tensors]:
+    def start(self, given: Given) -> tuple[Tensors, Tensors]:
         context = (
-            embedding(acts["type"], self.types),
-            embedding(acts["features"], self.features),
-            acts["closer"],
+            embedding(given["type"], self.types),
+            embedding(given["features"], self.features),
+            given["closer"],
         )
-        return (*self.zero_state(acts), acts["due"]), context
+        return (*self.zero_state(given), given["due"]), context
 
     def run(self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors) -> Ran:
         # The gates depend on the words alone, so all steps' are known before the recurrence starts.

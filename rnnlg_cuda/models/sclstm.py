@@ -6,24 +6,22 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from rnnlg_cuda import nn, ops
-from rnnlg_cuda.models.acts import Acts, Sizes
-from rnnlg_cuda.models.network import Batch
-from rnnlg_cuda.models.writer import Ran, Tensors, Writer
+from rnnlg_cuda.models.acts import ActWriter
+from rnnlg_cuda.models.network import Batch, Given
+from rnnlg_cuda.models.writer import Ran, Tensors
 from rnnlg_cuda.options import Architecture
-from rnnlg_cuda.text import Meaning
+from rnnlg_cuda.text import Meaning, Sizes
 
 
-class ScLstm(Writer):
+class ScLstm(ActWriter):
     FIELDS = ("type", "d0")
 
-    def __init__(self, sizes: Sizes, architecture: Architecture) -> None:
-        super().__init__(sizes, architecture)
-        self.layer = nn.SCLSTM(
-            self.hidden, self.hidden, sizes.features, gates_see_act=architecture.gates_see_act
-        )
+    def __init__(self, sizes: Sizes, layout: Architecture) -> None:
+        super().__init__(sizes, layout)
+        self.layer = nn.SCLSTM(self.hidden, self.hidden, sizes.features, gates_see_act=layout.gates_see_act)
 
-    def start(self, acts: Acts) -> tuple[Tensors, Tensors]:
-        return (*self.zero_state(acts), acts["d0"]), (embedding(acts["type"], self.types),)
+    def start(self, given: Given) -> tuple[Tensors, Tensors]:
+        return (*self.zero_state(given), given["d0"]), (embedding(given["type"], self.types),)
 
     def run(self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors) -> Ran:
         (h, c, d), (act_type,) = state, context
@@ -34,16 +32,16 @@ class ScLstm(Writer):
 
     def extra_cost(self, batch: Batch, ran: Ran) -> Tensor | None:
         assert ran.trace is not None
-        return ops.gate_cost(ran.trace, batch.acts["d0"], batch.lengths)
+        return ops.gate_cost(ran.trace, batch.given["d0"], batch.lengths)
 
     def tensors(self, meanings: Sequence[Meaning]) -> tuple[Tensor | None, ...]:
         """The weights and acts that `decoding.sclstm_search` takes."""
-        acts, output = self.acts(meanings), self.output
+        given, output = self.given(meanings), self.output
         return (
             self.words,
             *self.layer._weights(),
             output.weight,
             output.bias,
-            acts["d0"],
-            self.types[acts["type"]],
+            given["d0"],
+            self.types[given["type"]],
         )

@@ -1,14 +1,15 @@
-"""Sentences and their acts, prepared once and kept on a network's device."""
+"""Sentences and what they are conditioned on, prepared once and kept on a network's device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rnnlg_cuda.models.network import Batch, Losses, Network
-from rnnlg_cuda.text import EOS, Meaning
+from rnnlg_cuda.text import EOS
 
 BUCKET = 8  # a batch's length may be rounded up to a multiple of this, so that few shapes occur
 SCORING_ROWS = 256
@@ -16,14 +17,19 @@ SCORING_ROWS = 256
 
 class Sentences:
     def __init__(
-        self, network: Network, meanings: Sequence[Meaning], sentences: Sequence[Sequence[int]]
+        self, network: Network, conditions: Sequence[Hashable], sentences: Sequence[Sequence[int]]
     ) -> None:
         device = network.words.device
-        rows = {meaning: row for row, meaning in enumerate(dict.fromkeys(meanings))}
-        self.acts = network.acts(list(rows))
-        self.act_rows = torch.tensor([rows[meaning] for meaning in meanings], device=device)
+        rows = {condition: row for row, condition in enumerate(dict.fromkeys(conditions))}
+        self.given = network.given(list(rows))
+        self.given_rows = torch.tensor([rows[condition] for condition in conditions], device=device)
         self.host_lengths = np.array([len(sentence) + 1 for sentence in sentences])
         self.lengths = torch.from_numpy(self.host_lengths).to(device)
+        self._extents = [self.host_lengths]
+        if "sources" in self.given:
+            self._extents.append(self.given["source_lengths"].amax(dim=1)[self.given_rows].cpu().numpy())
+            sources = self.given["sources"]
+            self.given["sources"] = pad(sources, (0, bucketed(sources.shape[2]) - sources.shape[2]))
 
         tokens = np.full((len(sentences), bucketed(self.host_lengths.max()) + 1), -1)
         framed = ((EOS, *(sentence[::-1] if network.REVERSED else sentence), EOS) for sentence in sentences)
@@ -33,11 +39,18 @@ class Sentences:
     def __len__(self) -> int:
         return len(self.host_lengths)
 
-    def batch(self, rows: Tensor, T: int) -> Batch:
-        """`rows` is on the device, and T is at least their longest length."""
-        tokens, act_rows = self.tokens[: T + 1].index_select(1, rows), self.act_rows.index_select(0, rows)
-        acts = {name: tensor.index_select(0, act_rows) for name, tensor in self.acts.items()}
-        return Batch(tokens[:-1].clamp(min=0), tokens[1:], self.lengths.index_select(0, rows), acts)
+    def shape(self, rows: np.ndarray) -> tuple[int, ...]:
+        """The longest sentence of these rows, T, and where there are sources their longest, S."""
+        return tuple(max(1, int(extent[rows].max())) for extent in self._extents)
+
+    def batch(self, rows: Tensor, T: int, S: int | None = None) -> Batch:
+        """`rows` is on the device, and T and S are at least what `shape` gives."""
+        tokens, which = self.tokens[: T + 1].index_select(1, rows), self.given_rows.index_select(0, rows)
+        given = {
+            name: (tensor[:, :, :S] if name == "sources" else tensor).index_select(0, which)
+            for name, tensor in self.given.items()
+        }
+        return Batch(tokens[:-1].clamp(min=0), tokens[1:], self.lengths.index_select(0, rows), given)
 
     @torch.no_grad()
     def nll(self, losses: Callable[[Batch], Losses]) -> np.ndarray:
@@ -45,10 +58,7 @@ class Sentences:
         order = np.argsort(self.host_lengths, kind="stable")
         parts = np.split(order, range(SCORING_ROWS, len(order), SCORING_ROWS))
         rows = torch.from_numpy(order).to(self.tokens.device).split(SCORING_ROWS)
-        found = [
-            losses(self.batch(r, self.host_lengths[part[-1]])).nll
-            for r, part in zip(rows, parts, strict=True)
-        ]
+        found = [losses(self.batch(r, *self.shape(part))).nll for r, part in zip(rows, parts, strict=True)]
         return torch.cat(found).double().cpu().numpy()[order.argsort()]
 
 

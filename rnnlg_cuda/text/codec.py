@@ -13,7 +13,7 @@ from rnnlg_cuda.text.entries import Entry, entries, special_class
 from rnnlg_cuda.text.meaning import Meaning, SlotErrors
 from rnnlg_cuda.text.normaliser import inflect, normalise
 from rnnlg_cuda.text.verbatim import find_values, tidy, verbatim_slots
-from rnnlg_cuda.text.vocabulary import EOS, NO_ITEMS, RESERVED, Ontology, Vocabulary, is_slot_token
+from rnnlg_cuda.text.vocabulary import EOS, NO_ITEMS, RESERVED, Ontology, Sizes, Vocabulary, is_slot_token
 
 Style = Literal["benchmark", "plain"]
 
@@ -101,6 +101,11 @@ class Codec:
     def restricted(self) -> tuple[int, ...]:
         """The slot tokens that may be said only when owed."""
         return tuple(index for index, token in enumerate(self.vocabulary.tokens) if self._is_owed(token))
+
+    @property
+    def sizes(self) -> Sizes:
+        known, V = self.ontology, len(self.vocabulary)
+        return Sizes(V, len(known.types), len(known.features), len(known.slots), len(known.classes))
 
     def meaning(self, act: Act, strict: bool = True) -> Meaning:
         """The act as ids. What training lacked is an `InputError` if `strict`, and otherwise left out."""

@@ -2,13 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 UNK, EOS = 0, 1
 RESERVED = ("<unk>", "</s>")
 NO_ITEMS = ("NONE", "NONE")
 
 T = TypeVar("T")
+Ids = tuple[int, ...]
+
+
+class Sizes(NamedTuple):
+    """How many rows a network's tables need."""
+
+    vocabulary: int
+    types: int = 0
+    features: int = 0
+    slots: int = 0
+    classes: int = 0
+    sources: int = 0  # the words of another language
 
 
 def slot_token(slot: str) -> str:

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from rnnlg_cuda.decoding import SlotComplete
 from rnnlg_cuda.decoding.sclstm_search import Options, sclstm_search
 from rnnlg_cuda.models import ScLstm
-from rnnlg_cuda.models.acts import Sizes
 from rnnlg_cuda.options import Architecture
 from rnnlg_cuda.reference import beam_search as reference
 from rnnlg_cuda.reference.models.sclstm import forward
-from rnnlg_cuda.text import EOS, Meaning
+from rnnlg_cuda.text import EOS, Meaning, Sizes
 
 RESTRICTED = [0, 2, 3]
 

@@ -7,48 +7,46 @@ import pytest
 import torch
 
 from rnnlg_cuda.models import MODELS
-from rnnlg_cuda.models.acts import Sizes
+from rnnlg_cuda.models.lm import LanguageModel
 from rnnlg_cuda.models.sentences import Sentences
-from rnnlg_cuda.options import Architecture
+from rnnlg_cuda.text import Sizes
 from tests.support import tiny
 from tests.support.differences import assert_gradients_match
 from tests.support.parity import assert_close
 from train.numpy_losses import numpy_batch
 
-VARIANTS = [*[(name, False) for name in MODELS], ("sclstm", True)]
+every_variant = pytest.mark.parametrize(("name", "layout"), tiny.VARIANTS, ids=tiny.label)
 
 
-def problem(name, toolkit, device="cpu"):
-    """A network in training, a ragged batch with dropout masks, and the reference's view of both."""
-    network = tiny.bundle(name, dropout=0.3, gates_see_act=toolkit).networks[0].train()
-    meanings, sentences = tiny.demo()[2][0]
-    rows = sorted(range(60), key=lambda row: len(sentences[row]))[:24:8]
-    chosen = [meanings[row] for row in rows], [sentences[row] for row in rows]
-
-    def batch():
-        prepared = Sentences(network, *chosen)
-        return prepared.batch(torch.arange(3, device=network.words.device), prepared.host_lengths.max())
-
-    masks = network.dropout_masks(batch())
-    arrays = numpy_batch(batch(), masks.double())
+def problem(name, layout, device="cpu", noisy=True):
+    """A network, a ragged batch with all its noise, and the reference's view of both."""
+    bundle, ((conditions, sentences), _) = tiny.learner(name, dropout=0.3, **layout)
+    network, rows = bundle.networks[0].train(noisy), [0, 5, 11]
+    streams = isinstance(network, LanguageModel)
+    shortened = [
+        sentences[row][: None if name == "tracker" else size]
+        for row, size in zip(rows, (6, 1, 4), strict=True)
+    ]
+    prepared = Sentences(network, [() if streams else conditions[row] for row in rows], shortened)
+    batch = prepared.batch(torch.arange(3), *prepared.shape(np.arange(3)))
+    if streams:
+        batch = batch._replace(
+            given={f"state{i}": torch.randn_like(s) for i, s in enumerate(network.blank(3))}
+        )
+    network.progress.fill_(0.3)
+    batch = network.with_noise(batch)
+    arrays = {key: a.astype(float) if a.dtype.kind == "f" else a for key, a in numpy_batch(batch).items()}
     weights = {key: value.double().numpy() for key, value in network.state_dict().items()}
-    network.to(device)
-    return (
-        network,
-        batch(),
-        masks.to(device),
-        import_module(f"rnnlg_cuda.reference.models.{name}"),
-        weights,
-        arrays,
-    )
+    moved = type(batch)(*(t.to(device) for t in batch[:3]), {k: t.to(device) for k, t in batch.given.items()})
+    return network.to(device), moved, import_module(f"rnnlg_cuda.reference.models.{name}"), weights, arrays
 
 
 DOUTS = {"nll": np.array([1.0, -0.5, 2.0]), "extra": np.array([0.3, 1.0, -2.0])}
 
 
-@pytest.mark.parametrize(("name", "toolkit"), VARIANTS)
-def test_the_reference_matches_finite_differences(name, toolkit):
-    *_, reference, weights, arrays = problem(name, toolkit)
+@every_variant
+def test_the_reference_matches_finite_differences(name, layout):
+    *_, reference, weights, arrays = problem(name, layout)
     gradients = reference.backward(reference.forward(weights, arrays)[1], DOUTS)
     assert gradients.keys() == weights.keys()
 
@@ -59,12 +57,14 @@ def test_the_reference_matches_finite_differences(name, toolkit):
     assert_gradients_match(objective, weights, gradients)
 
 
-@pytest.mark.parametrize(("name", "toolkit"), VARIANTS)
-def test_losses_and_gradients_equal_the_reference(backend, name, toolkit):
-    network, batch, masks, reference, weights, arrays = problem(name, toolkit, backend.device)
+@every_variant
+def test_losses_and_gradients_equal_the_reference(backend, name, layout):
+    network, batch, reference, weights, arrays = problem(name, layout, backend.device)
     expected, cache = reference.forward(weights, arrays)
-    total = 0
-    for key, found in network.losses(batch, masks)._asdict().items():
+    total, losses = 0, network.losses(batch)
+    if "state" in expected and expected["state"].size:
+        assert_close(torch.stack(losses.state), expected["state"])
+    for key, found in zip(DOUTS, losses, strict=False):
         assert_close(np.zeros(3) if found is None else found, expected[key], name=key)
         total += 0 if found is None else found @ found.new_tensor(DOUTS[key])
     total.backward()
@@ -73,11 +73,16 @@ def test_losses_and_gradients_equal_the_reference(backend, name, toolkit):
         assert_close(parameter.grad, gradients[key], name=key, floor=1e-3)
 
 
-@pytest.mark.parametrize("name", ["sclstm", "hlstm", "encdec"])
-def test_stepping_gives_the_whole_sentences_logits(name):
-    network, batch, _, reference, weights, arrays = problem(name, False)
-    expected = reference.forward(weights, {k: v for k, v in arrays.items() if "mask" not in k})[0]["logits"]
-    state, context = network.start(batch.acts)
+@pytest.mark.parametrize(
+    ("name", "layout"), [v for v in tiny.VARIANTS if v[0] not in ("classifier", "tracker")], ids=tiny.label
+)
+def test_stepping_gives_the_whole_sentences_logits(name, layout):
+    network, batch, reference, weights, arrays = problem(name, layout, noisy=False)
+    expected = reference.forward(weights, arrays)[0]["logits"]
+    if name == "vhred":
+        state, context = network.conditioned(network.inferred(batch)[0], batch.given)
+    else:
+        state, context = network.start(batch.given)
     for t, words in enumerate(batch.words):
         logits, state = network.step(words, state, *context)
         live = (t < batch.lengths).numpy()
@@ -93,10 +98,10 @@ def test_heuristic_gates_close_one_value_at_each_mention():
     assert gates[:, 0].tolist() == [[1, 1, 1], [0, 1, 1], [0, 1, 1], [0, 0, 1]]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name, kind in MODELS.items() if kind.FAMILY == "acts"])
 def test_a_grown_network_keeps_what_it_learnt(name):
     small = tiny.bundle(name).networks[0]
-    grown = MODELS[name](Sizes(*(size + 3 for size in small.sizes)), Architecture(small.hidden, 0)).eval()
+    grown = MODELS[name](Sizes(*(size + 3 for size in small.sizes)), small.LAYOUT(small.hidden, 0)).eval()
     grown.adopt(small)
     for key, bias in grown.named_parameters():
         if key in ("output.bias", "to_type.bias", "to_features.bias"):
@@ -106,6 +111,6 @@ def test_a_grown_network_keeps_what_it_learnt(name):
 
 
 def test_the_backward_model_reads_from_the_end():
-    network, meaning = tiny.bundle("backward").networks[0], tiny.demo()[2][0].meanings[0]
+    network, meaning = tiny.bundle("backward").networks[0], tiny.demo()[2][0].conditions[0]
     batch = Sentences(network, [meaning] * 2, [[4, 5, 6], [9]]).batch(torch.arange(2), 4)
     assert batch.targets.T.tolist() == [[6, 5, 4, 1], [9, 1, -1, -1]]

@@ -4,22 +4,33 @@ import torch
 
 from rnnlg_cuda import ops
 from rnnlg_cuda.models import MODELS
+from rnnlg_cuda.options import Decoding
 from tests.support import tape, tiny
 from tests.support.parity import assert_close
 from train.loop import one_cycle
 from train.objectives import batches_by_length
 from train.placement import Placement
-from train.recipe import Recipe
+from train.recipe import ActRecipe
 from train.training import make_trainer
 
 
-def trained(name, backend, graphs=False, dropout=0.0, **recipe):
+def trained(name, backend, graphs=False, rate=0.02, **recipe):
     placement = Placement(backend, torch.device("cuda" if backend == "cuda" else "cpu"), graphs)
-    bundle = tiny.bundle(name, dropout=dropout, beam=3, candidates=3, max_length=34).to(
-        placement.device, placement.dtype
-    )
+    bundle, splits = tiny.learner(name, **{"window": 9} if MODELS[name].FAMILY == "lm" else {})
+    bundle.to(placement.device, placement.dtype).decoding = Decoding(beam=3, candidates=3, max_length=34)
+    if name == "vhred":  # back ends draw different numbers, so the same ones are imposed
+        network = bundle.networks[0]
+        network.with_noise = lambda batch: batch._replace(
+            given=batch.given
+            | {
+                "epsilon": torch.ones_like(network.words[0, 0]).expand(len(batch.lengths), 32),
+                "kl_weight": network.progress,
+            }
+        )
     with ops.use_backend("fused" if backend in ("cpu", "cuda") else "eager"):
-        trainer = make_trainer(bundle, 0, tiny.demo()[2], Recipe(epochs=3, **recipe), placement)
+        trainer = make_trainer(
+            bundle, 0, splits, ActRecipe(epochs=3, learning_rate=rate, **recipe), placement
+        )
         return [trainer.epoch(epoch, (1,)) for epoch in range(3)], bundle.networks[0]
 
 
@@ -37,7 +48,7 @@ def test_replayed_steps_train_as_ordinary_ones(monkeypatch, name):
     found, replayed = trained(name, "cpu", graphs=True)
     assert found == pytest.approx(expected, rel=1e-5)
     assert_close(replayed.words, network.words, 1e-4)
-    assert 2 <= len(tapes) <= 5  # a few length buckets, and the last, short batch
+    assert 1 <= len(tapes) <= 6  # a few length buckets, and the last, short batch
 
 
 @pytest.mark.gpu
@@ -49,7 +60,7 @@ def test_a_gpu_trains_as_the_reference_does(name, graphs):
 
 
 def test_the_discriminative_objective_is_the_same_in_numpy():
-    options = {"objective": "discriminative", "init": "unused", "learning_rate": 1e-5}
+    options = {"objective": "discriminative", "init": "unused", "rate": 1e-5}
     assert trained("sclstm", "cpu", **options)[0][0] == pytest.approx(
         trained("sclstm", "reference", **options)[0][0], abs=1e-3
     )

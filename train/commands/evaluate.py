@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from rnnlg_cuda import InputError
-from rnnlg_cuda.run_format import read_config
+from rnnlg_cuda.run_format import CONFIG, read_config
 from train import runs
-from train.console import notice, print_figures
-from train.evaluation import evaluate
+from train.console import notice
+from train.evaluation import evaluate, report, save_outputs
+from train.families import family_named
 from train.options import Evaluate
 from train.systems import opened, saved_decoding
 
@@ -19,14 +20,23 @@ def saved_defaults(name: str, options: Evaluate) -> Evaluate:
 def run(name: str, options: Evaluate, source: dict[str, Any] | None = None) -> None:
     if options.save and options.save.exists():
         raise InputError(f"{options.save} already exists")
-    own = read_config(options.run).get("source") or {}
+    config = read_config(options.run)
+    own = config.get("source") or {}
     if options.data:  # the run's seed, so that a single file is split as it was for training
-        source = runs.data_source(options.data, own.get("seed", 1))
-    corpus = runs.open_source(source or own)
-    notice(*corpus.notices)
+        source = own | runs.data_source(options.data, own.get("seed", 1))
+        source.pop("files", None)
+    if not (source := source or own):
+        raise InputError("the run does not say which corpus it is for; give --data")
     with opened([options.run, *options.together_with], options.decoding, options.runtime) as system:
-        outputs, figures, _ = evaluate(system, corpus, options.split, options.n_best)
-    print_figures(f"{corpus.name}, {options.split}", figures, options.json)
+        try:
+            corpus = family_named(system.family).load(source, config["model"])
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{options.run / CONFIG}: damaged (bad or missing {error}); give --data"
+            ) from None
+        notice(*corpus.notices)
+        found = evaluate(system, corpus, options.split, options.n_best)
+    report(f"{corpus.name}, {options.split}", found, options.json)
     if options.save:
         options.save.parent.mkdir(parents=True, exist_ok=True)
-        runs.write_outputs(options.save, corpus.splits[options.split], outputs)
+        save_outputs(options.save, system, found)

@@ -1,14 +1,16 @@
-"""`generate`: exactly one line of output for each act."""
+"""`generate`: exactly one line of output for each input."""
 
 import select
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from rnnlg_cuda import InputError
-from rnnlg_cuda.text import Act, parse_act
+from rnnlg_cuda.generator import is_blank
+from train.console import notice
 from train.options import Generate
-from train.systems import Neural, System, opened, saved_decoding
+from train.systems import System, opened, saved_decoding
 
 MOST_AT_ONCE = 4096
 
@@ -28,46 +30,52 @@ def _stdin_batches() -> Iterator[list[str]]:
     """Whatever has arrived: a file goes in large batches, and a conversation gets each answer at once."""
     batch: list[str] = []
     for line in sys.stdin:
-        batch.append(line)
+        batch.append(line.removesuffix("\n"))
         if len(batch) == MOST_AT_ONCE or not _waiting():
             yield batch
             batch = []
     yield batch
 
 
-def _checked(system: System, text: str) -> Act | None:
-    if not text.strip():
-        return None
+def check_encoding(text: str) -> None:
     try:
         text.encode()
     except UnicodeError:
         raise InputError("not UTF-8 text") from None
-    act = parse_act(text.strip())
-    if isinstance(system, Neural):
-        system.bundle.codec.meaning(act, strict=True)
-    else:
-        system.generate([act], 1, strict=True)
-    return act
 
 
-def _write(system: System, acts: list[Act | None], n_best: int) -> None:
-    outputs = iter(system.generate([act for act in acts if act], n_best, readable=True, strict=True))
-    for act in acts:
-        sentences = next(outputs) if act else []
-        print("\t".join(" ".join(sentence.replace("\t", " ").splitlines()) for sentence in sentences))
+def one_line(text: str) -> str:
+    return " ".join(text.replace("\t", " ").splitlines())
+
+
+def _write(system: System, inputs: list[Any], n_best: int) -> None:
+    outputs = iter(system.write([one for one in inputs if one is not None], n_best))
+    for one in inputs:
+        print("" if one is None else "\t".join(map(one_line, next(outputs))))
     sys.stdout.flush()
 
 
-def run(name: str, options: Generate) -> None:
+def run(name: str, options: Generate) -> int:
+    """An input that cannot be used gets an empty line and a message, and makes the exit status 1."""
+    number, status, unknown = 0, 0, dict[str, None]()
     with opened([options.run, *options.together_with], options.decoding, options.runtime) as system:
-        number = 0
-        for lines in [list(options.acts)] if options.acts else _stdin_batches():
-            acts: list[Act | None] = []
+        for lines in [list(options.inputs)] if options.inputs else _stdin_batches():
+            inputs: list[Any] = []
             for line in lines:
                 number += 1
+                inputs.append(None)
                 try:
-                    acts.append(_checked(system, line))
+                    check_encoding(line)
+                    if not is_blank(system.family, line):
+                        inputs[-1] = system.read(line)
+                        unknown |= dict.fromkeys(system.unknown(inputs[-1]))
                 except InputError as error:
-                    _write(system, acts, options.n_best)  # what came before is not lost
-                    raise InputError(f"{'act' if options.acts else 'line'} {number}: {error}") from None
-            _write(system, acts, options.n_best)
+                    notice(f"error: {'input' if options.inputs else 'line'} {number}: {one_line(str(error))}")
+                    status = 1
+            _write(system, inputs, options.n_best)
+    if unknown and not status:
+        notice(
+            f"unknown to the model ({len(unknown):,}): {' '.join(list(unknown)[:10])}"
+            + " ..." * (len(unknown) > 10)
+        )
+    return status

@@ -1,4 +1,4 @@
-"""Corpora of dialogue acts and sentences: public ones by name, the demo, and people's own files."""
+"""Corpora: public ones by name, the demos, and people's own files. The names here are for dialogue acts."""
 
 from train.corpora.corpus import Corpus
 from train.corpora.counterfeit import counterfeit

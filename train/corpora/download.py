@@ -7,7 +7,7 @@ from typing import Literal
 
 from rnnlg_cuda.errors import InputError
 from train.corpora.files import read_bytes
-from train.corpora.manifest import CHECKSUMS, REPOSITORIES
+from train.corpora.manifest import CHECKSUMS, REPOSITORIES, SUBFOLDERS
 
 HOST = "https://raw.githubusercontent.com"
 
@@ -27,6 +27,7 @@ def fetch(name: str, notices: list[str]) -> Path:
     import pooch
 
     folder, _, inside = name.partition("/")
+    inside = SUBFOLDERS.get(inside, "") + inside
     url = f"{os.environ.get('RNNLG_MIRROR', HOST).rstrip('/')}/{REPOSITORIES[folder]}/{inside}"
     target = Path(pooch.os_cache("rnnlg-cuda"), "data", name)
     cached = target.exists()

@@ -50,3 +50,8 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text (it holds zero bytes); save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Trimmed. Only a line feed or carriage return ends a line, so aligned files stay aligned."""
+    return [line.strip() for line in read_text(path).removesuffix("\n").split("\n")]

@@ -3,16 +3,18 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text import Style
 from train.corpora.corpus import Corpus
 from train.corpora.files import format_of, read_text, reading
-from train.corpora.records import FORMATS, read_examples
+from train.corpora.records import read_examples
+from train.corpora.tables import FORMATS
 
 DESCRIPTION = "corpus.json"
-_STEMS = {
+STEMS = {
     "train": ("train", "training", "trainset"),
     "valid": ("valid", "validation", "val", "dev", "devset"),
     "test": ("test", "testset_w_refs", "testset"),
@@ -21,12 +23,11 @@ _STEMS = {
 
 def read_folder(folder: Path) -> Corpus:
     """Read a folder. Its style is plain, unless `save_corpus` recorded another."""
-    with reading(folder):
-        files = sorted(path for path in folder.iterdir() if format_of(path) in FORMATS)
     style = _saved_style(folder / DESCRIPTION)
-    paths = [_split_file(folder, files, split) for split in _STEMS]
     notices: list[str] = []
-    train, valid, test = (read_examples(path, notices, domain_column=style == "benchmark") for path in paths)
+    train, valid, test = (
+        read_examples(path, notices, domain_column=style == "benchmark") for path in split_files(folder)
+    )
     return Corpus(str(folder), style, train, valid, test, notices)
 
 
@@ -65,13 +66,31 @@ def _saved_style(path: Path) -> Style:
     )
 
 
-def _split_file(folder: Path, files: list[Path], split: str) -> Path:
-    for stem in _STEMS[split]:
-        found = [path for path in files if path.name.lower().removesuffix(".gz") == stem + format_of(path)]
-        if len(found) > 1:
-            raise InputError(f"{folder}: both {found[0].name} and {found[1].name} could be the {split} file")
-        if found:
-            return found[0]
-    raise InputError(
-        f"{folder}: no {split} file (.json, .jsonl, .csv or .tsv); or name one file, to be split"
-    )
+def files_named(folder: Path, stems: Sequence[str], formats: Container[str] = FORMATS) -> list[Path]:
+    """The files with the first of these stems that any has, in any letter case, gzipped or not."""
+    with reading(folder):
+        files = sorted(path for path in folder.iterdir() if format_of(path) in formats)
+    for stem in stems:
+        if found := [
+            path for path in files if path.name.lower().removesuffix(".gz") == stem + format_of(path)
+        ]:
+            if len(found) > 1:
+                raise InputError(
+                    f"{folder}: both {found[0].name} and {found[1].name} could be the {stems[0]} file"
+                )
+            return found
+    return []
+
+
+def split_files(folder: Path) -> list[Path]:
+    """A folder's train, valid and test files. Their names may start with the folder's, as ptb.train.txt does."""
+    paths = []
+    for split, stems in STEMS.items():
+        if not (
+            found := files_named(folder, [*stems, *(f"{folder.resolve().name.lower()}.{s}" for s in stems)])
+        ):
+            raise InputError(
+                f"{folder}: no {split} file ({', '.join(FORMATS)}); or name one file, to be split"
+            )
+        paths += found
+    return paths

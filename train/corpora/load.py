@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from train.corpora.corpus import Corpus, split_examples
-from train.corpora.demo import demo_corpus
+from train.corpora.demos.acts import demo_corpus
 from train.corpora.download import fetch
 from train.corpora.folders import read_folder
 from train.corpora.records import read_examples

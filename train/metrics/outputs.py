@@ -7,8 +7,11 @@ from typing import Any
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text import Act, Example, parse_act
 from rnnlg_cuda.text.verbatim import tidy
-from train.corpora.files import format_of, read_text
-from train.corpora.records import json_records, read_examples
+from train.corpora.files import format_of, read_lines, read_text
+from train.corpora.records import read_examples
+from train.corpora.tables import Record, Schema, cell, json_records, read_records
+
+_OUTPUTS = Schema({"outputs": ("outputs", "output")}, ("outputs",), "an object with 'outputs'")
 
 
 def read_outputs(path: Path | str, examples: Sequence[Example]) -> list[list[str]]:
@@ -93,3 +96,21 @@ def _from_lines(path: Path, text: str, acts: Sequence[Act]) -> list[list[str]]:
         f"{path}: {len(every):,} lines, but the split has {len(acts):,} examples "
         f"and {len(distinct):,} distinct acts"
     )
+
+
+def read_texts(path: Path, count: int) -> list[str]:
+    """The best output for each of a split's inputs, in order: from `test.outputs.jsonl`, or one a line."""
+    if "json" in format_of(path):
+        outputs = read_records(path, _OUTPUTS, [], lambda fields: cell({"output": _first(fields)}, "output"))
+    else:
+        outputs = read_lines(path)
+        while len(outputs) > count and not outputs[-1]:
+            outputs.pop()
+    if len(outputs) != count:
+        raise InputError(f"{path}: {len(outputs):,} outputs, but the split has {count:,} inputs")
+    return outputs
+
+
+def _first(fields: Record) -> Any:
+    outputs = fields.get("outputs")
+    return outputs[0] if isinstance(outputs, list) and outputs else outputs

@@ -11,14 +11,15 @@ from typing import Any, Literal, NoReturn, cast
 from rnnlg_cuda import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.options import Architecture, Decoding
-from rnnlg_cuda.run_format import read_config
 from train import runs
 from train.baselines import NgramOptions
 from train.commands import baseline, evaluate, import_model, neural
 from train.console import notice
-from train.options import Evaluate, Import, Knn, Ngram, Train
-from train.recipe import Recipe
+from train.options import Evaluate, Import, Knn, Ngram
+from train.recipe import ActRecipe
+from train.systems import widened
 from train.toolkit.config import Config
+from train.training_options import Acts
 
 # Keys that this project's own recipe replaces, and with what.
 OVERRIDDEN = {
@@ -114,11 +115,11 @@ def _neural(config: Config, mode: str) -> None:
     if current and mode == "test":
         _report_unread(config)
         notice(f"testing {current}")
-        evaluate.run(mode, Evaluate(current, n_best=n_best, decoding=decoding), source)
+        evaluate.run(mode, Evaluate(current, n_best=n_best, decoding=widened(decoding)), source)
         return
 
     vectors = config.get("data", "wvec", str, "None")
-    recipe = Recipe(
+    recipe = ActRecipe(
         share=config.get("data", "percentage", float, 100.0) / 100,
         seed=config.get("learn", "random_seed", int, 1),
         init=current,
@@ -127,7 +128,8 @@ def _neural(config: Config, mode: str) -> None:
         word_vectors=None if current or vectors.lower() == "none" else Path(vectors),
     )
     if current:  # as in the toolkit, a saved model decides its own type and size
-        name, architecture = read_config(current)["model"], Bundle.load(current).architecture
+        start = Bundle.load(current)
+        name, architecture = start.model, cast(Architecture, start.architecture)
         notice(f"starting from {current}")
     else:
         name = config.choice("generator", "type", "sclstm", "hlstm", "encdec")
@@ -137,6 +139,6 @@ def _neural(config: Config, mode: str) -> None:
     out = last if last and not (last / runs.METRICS).exists() else runs.new_folder("run", folder)
     neural.run(
         name,
-        Train(out, resume=True, n_best=n_best, recipe=recipe, architecture=architecture, decoding=decoding),
+        Acts(out, resume=True, n_best=n_best, recipe=recipe, architecture=architecture, decoding=decoding),
         source,
     )

@@ -1,0 +1,81 @@
+"""Runs the search that a run's decoding options ask for, over any number of inputs."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.decoding import Constraint, Hypothesis, beam_search, sample
+from rnnlg_cuda.decoding.mutual_information import AntiLanguageModel, Stepper
+from rnnlg_cuda.models.network import Network
+from rnnlg_cuda.options import Searching
+from rnnlg_cuda.text import EOS
+
+Input = TypeVar("Input")
+Found = TypeVar("Found")
+
+# Logits of one step, in floats: on a CPU about what the cache holds, on a GPU enough to fill the card.
+STEP_FLOATS = {"cpu": 1 << 20, "cuda": 1 << 26}
+FEWEST_ROWS = 320  # a large output layer needs this many to repay reading its weights
+MOST_ROWS = 1 << 16
+
+
+def seed_of(key: object, options: Searching) -> int:
+    """An input's seed depends on that input alone, and not on its place in a batch."""
+    return options.sample_seed << 32 | zlib.crc32(repr(key).encode())
+
+
+@torch.no_grad()
+def in_batches(
+    one_batch: Callable[[list[Input]], Sequence[Found]],
+    inputs: Sequence[Input],
+    size_of: Callable[[Input], int],
+    network: Network,
+    options: Searching,
+    candidates: int,
+) -> list[Found]:
+    """Inputs of like size go together, since they finish together."""
+    width = {"beam": options.beam, "greedy": 1, "sample": candidates}[options.decode]
+    floats = STEP_FLOATS.get(network.words.device.type, STEP_FLOATS["cpu"])
+    rows = min(MOST_ROWS, max(FEWEST_ROWS, floats // max(network.words.shape)))
+    size = max(1, rows // width)
+    order = sorted(range(len(inputs)), key=lambda index: size_of(inputs[index]))
+    found: dict[int, Found] = {}
+    for first in range(0, len(order), size):
+        indices = order[first : first + size]
+        found.update(zip(indices, one_batch([inputs[index] for index in indices]), strict=True))
+    return [found[index] for index in range(len(inputs))]
+
+
+def search(
+    model: Stepper,
+    options: Searching,
+    candidates: int,
+    constraint: Constraint,
+    seeds: Sequence[int],
+    cuda_graph: bool,
+    start: int | Tensor = EOS,
+) -> list[list[Hypothesis]]:
+    """Up to `candidates` hypotheses for each input, by their length-normalised score."""
+    shared: dict[str, Any] = {
+        "start": start,
+        "end": EOS,
+        "max_length": options.max_length,
+        "length_penalty": options.length_penalty,
+        "context": model.context,
+        "constraint": constraint,
+        "cuda_graph": cuda_graph,
+    }
+    if options.decode == "sample":
+        shared |= {"draws": candidates, "temperature": options.temperature, "top_k": options.top_k}
+        return sample(model.step, model.state, seeds=seeds, **shared)
+    beam, wanted = (options.beam, candidates) if options.decode == "beam" else (1, 1)
+    shared["normalise"] = not isinstance(model, AntiLanguageModel)
+    return beam_search(model.step, model.state, beam=beam, candidates=wanted, n_best=wanted, **shared)
+
+
+def finishers(options: Searching, n: int) -> int:
+    """The candidates to search for where n outputs are wanted, and nothing reranks them."""
+    return max(n, options.beam) if options.decode == "beam" else n

@@ -1,0 +1,51 @@
+"""Finds known phrases in text, whatever their spacing, punctuation and letter case."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rnnlg_cuda.text.lexicon import tokenise
+
+ENDINGS = ("", "ly", "'s")  # as in "moderately" and "Nando's"
+
+
+class Piece(NamedTuple):
+    """A token, or a phrase that names a slot (it has no value) or one of a slot's values."""
+
+    text: str
+    slot: str = ""
+    value: str = ""
+
+
+def squashed(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+class Phrases:
+    def __init__(self, entries: Iterable[Piece]) -> None:
+        """Where two entries have the same letters, the first counts."""
+        self._known: dict[str, Piece] = {}
+        for entry in entries:
+            self._known.setdefault(squashed(entry.text), entry)
+        self._known.pop("", None)
+        self._longest = max(map(len, self._known), default=0)
+
+    def pieces(self, text: str) -> list[Piece]:
+        """The text in lower case, with the longest phrase taken at each token."""
+        tokens = tokenise(text.lower().replace("’", "'"), "words")
+        letters, pieces, start = list(map(squashed, tokens)), [], 0
+        while start < len(tokens):
+            found, following = [Piece(tokens[start])], start + 1
+            joined = ""
+            for end in range(start, len(tokens) if letters[start] else 0):
+                if len(joined) > self._longest or end - start > 2 * self._longest:
+                    break
+                for ending in reversed(ENDINGS) if letters[end] else ():
+                    key = joined + squashed(tokens[end].removesuffix(ending))
+                    if tokens[end].endswith(ending) and key != joined and key in self._known:
+                        said = "".join(tokens[start : end + 1]).removesuffix(ending)
+                        found = [self._known[key]._replace(text=said), *[Piece(ending)] * bool(ending)]
+                        following = end + 1
+                joined += letters[end]
+            pieces += found
+            start = following
+        return pieces

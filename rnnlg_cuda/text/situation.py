@@ -1,0 +1,135 @@
+"""Where a task-oriented dialogue stands, and what its trackers and generator are given."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from rnnlg_cuda.text.database import DONTCARE
+from rnnlg_cuda.text.domain import ANOTHER, COUNT, NAME, Domain
+from rnnlg_cuda.text.mentions import Piece
+from rnnlg_cuda.text.vocabulary import EOS, UNK, Ids
+
+MATCH_BINS = 6  # none to four matches, and more
+KEEP, SPECIAL, FIRST_TOKEN = 0, 1, 2  # a tracker's choices
+OPEN_VALUES = 8  # a slot with more values than this may also take a word that the model has never seen
+
+
+class Choices(NamedTuple):
+    """For each tracked slot, the choices that are open to it, and in training the right ones."""
+
+    tokens: int
+    possible: tuple[Ids, ...]
+    right: tuple[Ids, ...]
+
+
+class Cue(NamedTuple):
+    """What a reply is written from."""
+
+    heard: Ids
+    beliefs: Ids
+    matches: int
+
+
+class Update(NamedTuple):
+    """What one turn of the user's tells."""
+
+    informed: dict[str, str]
+    requested: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """The system's last reply and the user's answer, as the trackers read them."""
+
+    ids: Ids
+    values: dict[str, dict[int, str]]  # for each informable slot, what each choice would make it
+    requests: list[str]
+
+    @classmethod
+    def of(cls, domain: Domain, system: str, user: str, hide: bool = False) -> "Exchange":
+        """`hide` makes the user's values of open slots unknown words, to teach the trackers about those."""
+        said, heard = domain.pieces(system), domain.pieces(user)
+        open_slots = [slot for slot, values in domain.informable.items() if len(values) > OPEN_VALUES]
+        pieces, ids = [*said, Piece(""), *heard], [*domain.read(said), EOS, *domain.read(heard)]
+        values: dict[str, dict[int, str]] = {slot: {SPECIAL: DONTCARE} for slot in domain.informable}
+        for j, piece in enumerate(pieces):
+            if piece.value and piece.slot in values:
+                values[piece.slot][FIRST_TOKEN + j] = piece.value
+                if hide and j > len(said) and piece.slot in open_slots:
+                    ids[j] = UNK
+            elif j > len(said) and ids[j] == UNK and piece.text.strip().isalpha():
+                for slot in open_slots:
+                    values[slot][FIRST_TOKEN + j] = piece.text.strip()
+        return cls(tuple(ids), values, domain.requests)
+
+    def choices(self, before: dict[str, str] | None = None, truth: Update | None = None) -> Choices:
+        """Where no choice gives a slot its true value, all count as right, so that it teaches nothing."""
+        possible = (
+            *((KEEP, *options) for options in self.values.values()),
+            *[(KEEP, SPECIAL)] * len(self.requests),
+        )
+        if before is None or truth is None:
+            return Choices(len(self.ids), possible, possible)
+        right = []
+        for (slot, options), every in zip(self.values.items(), possible, strict=False):
+            results = {KEEP: before.get(slot)} | options
+            true = truth.informed.get(slot, before.get(slot))
+            right.append(tuple(choice for choice, value in results.items() if value == true) or every)
+        right += [(SPECIAL if slot in truth.requested else KEEP,) for slot in self.requests]
+        return Choices(len(self.ids), possible, tuple(right))
+
+    def update(self, chosen: list[int]) -> Update:
+        pairs = zip(self.values.items(), chosen, strict=False)
+        asked = zip(self.requests, chosen[len(self.values) :], strict=True)
+        informed = {slot: options[choice] for (slot, options), choice in pairs if choice != KEEP}
+        return Update(informed, frozenset(slot for slot, choice in asked if choice == SPECIAL))
+
+
+@dataclass(frozen=True)
+class Situation:
+    domain: Domain = field(repr=False)
+    wanted: dict[str, str] = field(default_factory=dict)
+    requested: frozenset[str] = frozenset()
+    matches: Ids = ()
+    row: int | None = None  # the row in hand, which is always one of the matches
+    offered: bool = False  # whether the system has named that row
+
+    def after_user(self, text: str, update: Update) -> "Situation":
+        wanted = self.wanted | update.informed
+        matches = tuple(self.domain.database.find(wanted))
+        row = self._named(text, matches)
+        if row is None and self.row in matches:
+            moves_on = ANOTHER in update.requested and self.offered
+            row = matches[(matches.index(self.row) + moves_on) % len(matches)]
+        row = next(iter(matches), None) if row is None else row
+        return Situation(
+            self.domain, wanted, update.requested, matches, row, self.offered and row == self.row
+        )
+
+    def after_system(self, text: str) -> "Situation":
+        row = self._named(text, self.matches)
+        return self if row is None else replace(self, row=row, offered=True)
+
+    def _named(self, text: str, matches: Ids) -> int | None:
+        """The last of the matches that the text names. Of rows that share a name, the one in hand wins."""
+        for name in reversed(self.domain.named(text)):
+            if rows := [row for row in matches if self.domain.rows[row][NAME] == name]:
+                return self.row if self.row in rows else rows[0]
+        return None
+
+    def values(self) -> dict[str, str]:
+        """All that a reply may state: the row in hand, or else what the user is looking for."""
+        if self.row is None:
+            return {slot: value for slot, value in self.wanted.items() if value != DONTCARE}
+        return self.domain.rows[self.row] | ({COUNT: str(len(self.matches))} if len(self.matches) > 1 else {})
+
+    def owed(self) -> list[str]:
+        """The details that were asked for, with the entity's name if it is new."""
+        details = [s for s in self.domain.details if s in self.requested and s in self.values()]
+        return list(dict.fromkeys([*details, NAME] if details and not self.offered else details))
+
+    def cue(self, heard: str) -> Cue:
+        domain, kinds = self.domain, {None: 0, DONTCARE: 2}
+        informed = [3 * i + kinds.get(self.wanted.get(slot), 1) for i, slot in enumerate(domain.informable)]
+        flags = [*(slot in self.requested for slot in domain.requests), self.offered]
+        beliefs = (*informed, *(3 * len(informed) + 2 * i + flag for i, flag in enumerate(flags)))
+        return Cue(domain.read(domain.pieces(heard)), beliefs, min(len(self.matches), MATCH_BINS - 1))

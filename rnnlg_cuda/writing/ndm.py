@@ -1,0 +1,103 @@
+"""The task-oriented system: track the beliefs, query the database, and reply from the row in hand.
+
+An input is the turns so far: the user's and the system's in alternation, the user's first and last.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from rnnlg_cuda.decoding import SlotComplete
+from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.models.bundle import Bundle
+from rnnlg_cuda.models.ensemble import Ensemble
+from rnnlg_cuda.models.searching import finishers, in_batches, search, seed_of
+from rnnlg_cuda.models.sentences import SCORING_ROWS, Sentences
+from rnnlg_cuda.models.tracker import Tracker
+from rnnlg_cuda.text import EOS, UNK, Ids
+from rnnlg_cuda.text.lexicon import check_input, split_turns, tokenise
+from rnnlg_cuda.text.situation import Exchange, Situation, Update
+
+Turns = tuple[str, ...]
+Moment = tuple[str, Situation]  # what the user has just said, and where that leaves things
+
+
+def read(bundle: Bundle, text: str) -> Turns:
+    turns = split_turns(text)
+    if len(turns) % 2 == 0:
+        raise InputError("the turns must start and end with the user's, so there must be an odd number")
+    for turn in turns:
+        check_input(len(tokenise(turn, "words")))
+    return turns
+
+
+def unknown(bundle: Bundle, turns: Turns) -> list[str]:
+    return []
+
+
+def moments_of(bundle: Bundle, inputs: Sequence[Turns]) -> list[Moment]:
+    moments = []
+    for turns, updates in zip(inputs, tracked(bundle, inputs), strict=True):
+        situation = Situation(bundle.codec)
+        for system, user, update in zip(("", *turns[1::2]), turns[::2], updates, strict=True):
+            situation = situation.after_system(system).after_user(user, update)
+        moments.append((turns[-1], situation))
+    return moments
+
+
+def write(bundle: Bundle, inputs: Sequence[Turns], n: int, cuda_graphs: bool = True) -> list[list[str]]:
+    moments = moments_of(bundle, inputs)
+    return [
+        list(dict.fromkeys(bundle.codec.realise(ids, situation.values()) for ids in replies))
+        for (_, situation), replies in zip(moments, best_ids(bundle, moments, n, cuda_graphs), strict=True)
+    ]
+
+
+@torch.no_grad()
+def tracked(bundle: Bundle, dialogues: Sequence[Turns]) -> list[list[Update]]:
+    """What the trackers make of each of the user's turns."""
+    pairs = [pair for turns in dialogues for pair in zip(("", *turns[1::2]), turns[::2], strict=False)]
+    trackers = [network for network in bundle.networks if isinstance(network, Tracker)]
+    updates: list[Update] = []
+    for first in range(0, len(pairs), SCORING_ROWS):
+        exchanges = [Exchange.of(bundle.codec, *pair) for pair in pairs[first : first + SCORING_ROWS]]
+        prepared = Sentences(trackers[0], [e.choices() for e in exchanges], [e.ids for e in exchanges])
+        rows = np.arange(len(exchanges))
+        batch = prepared.batch(torch.from_numpy(rows).to(prepared.tokens.device), *prepared.shape(rows))
+        votes = torch.stack([tracker.logits(batch).softmax(dim=2) for tracker in trackers]).sum(dim=0)
+        updates += map(Exchange.update, exchanges, votes.argmax(dim=2).tolist())
+    remaining = iter(updates)
+    return [[next(remaining) for _ in turns[::2]] for turns in dialogues]
+
+
+def best_ids(bundle: Bundle, moments: Sequence[Moment], n: int, cuda_graphs: bool) -> list[list[Ids]]:
+    one_batch = partial(_search, bundle, n, cuda_graphs)
+    return in_batches(one_batch, moments, lambda _: 0, bundle.networks[0], bundle.decoding, n)
+
+
+def _search(bundle: Bundle, n: int, cuda_graphs: bool, moments: list[Moment]) -> list[list[Ids]]:
+    domain, options = bundle.codec, bundle.decoding
+    token_of = {slot: token for token, slot in domain.value_tokens.items()}
+    debts = []
+    for _, situation in moments:  # a token that is owed no times is banned
+        lacking = dict.fromkeys(token_of.keys() - situation.values().keys(), 0)
+        owed = dict.fromkeys(situation.owed() if options.constraint == "slots" else (), 1)
+        debts.append({token_of[slot]: count for slot, count in (lacking | owed).items()})
+    if options.max_length <= len(domain.details):
+        raise InputError(f"max-length must be above {len(domain.details)}, to fit every detail")
+    unsayable = [UNK, *map(domain.vocabulary.lookup, domain.unsayable)]
+    constraint = SlotComplete(debts, unsayable, len(domain.vocabulary), EOS)
+    cues = [situation.cue(heard) for heard, situation in moments]
+    seeds = [seed_of(cue, options) for cue in cues]
+    found = search(
+        Ensemble(bundle.writers, cues), options, finishers(options, n), constraint, seeds, cuda_graphs
+    )
+
+    def repeats(ids: Ids) -> int:
+        """A reply that lists several entities would name the one in hand each time."""
+        return sum(count - 1 for token, count in Counter(ids).items() if token in domain.value_tokens)
+
+    return [sorted((hypothesis.tokens for hypothesis in one), key=repeats)[:n] for one in found]

@@ -1,0 +1,87 @@
+"""Corpora of plain text and of dialogues."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.text.lexicon import TURN_END, Unit, split_turns
+from train.corpora import demos
+from train.corpora.corpus import Splits, held_out
+from train.corpora.download import fetch
+from train.corpora.files import format_of, read_lines
+from train.corpora.folders import split_files
+from train.corpora.tables import Record, Schema, cell, read_records
+
+T = TypeVar("T")
+
+MAX_TURNS = 1000
+_TURNS = ("turns", "utterances", "dialogue", "dialog")
+_TEXTS = Schema({"text": ("text", "sentence", "line"), "turns": _TURNS}, ("text",), "a 'text' column")
+
+
+@dataclass(frozen=True)
+class Texts(Splits[T]):
+    """`unit` is how the text is meant to be tokenised."""
+
+    name: str
+    train: list[T] = field(repr=False)
+    valid: list[T] = field(repr=False)
+    test: list[T] = field(repr=False)
+    notices: list[str] = field(default_factory=list)
+    unit: Unit = "words"
+    dialogue: bool = False
+
+
+def demo(name: str, examples: list[T], dialogue: bool = False) -> Texts[T]:
+    return Texts("demo", *held_out("demo", examples), [demos.notice(name)], dialogue=dialogue)
+
+
+def existing(spec: str, *names: str) -> Path:
+    if not (path := Path(spec).expanduser()).exists():
+        raise InputError(f"{spec!r} is neither a file, a folder nor one of {', '.join(['demo', *names])}")
+    return path
+
+
+def turns_of(fields: Record) -> tuple[str, ...]:
+    turns = fields["turns"]
+    listed = list(split_turns(turns)) if isinstance(turns, str) else turns
+    if not isinstance(listed, list) or not all(isinstance(turn, str) for turn in listed):
+        raise InputError("the turns must be a list of strings")
+    if len(listed) > MAX_TURNS:
+        raise InputError(f"the dialogue has {len(listed):,} turns; the limit is {MAX_TURNS:,}")
+    return tuple(" ".join(cell({"turn": turn}, "turn").split()) for turn in listed if turn.strip())
+
+
+def _lines(path: Path, notices: list[str]) -> list[str]:
+    """Each turn of a dialogue is a line."""
+    if format_of(path) in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
+        records = read_records(
+            path, _TEXTS, notices, lambda f: turns_of(f) if "turns" in f else (cell(f, "text"),)
+        )
+        lines = [line.strip() for texts in records for text in texts for line in text.split("\n")]
+    else:
+        lines = [
+            turn for line in read_lines(path) for turn in (split_turns(line) if TURN_END in line else [line])
+        ]
+    if not any(lines):
+        raise InputError(f"{path}: holds no text")
+    return list(filter(None, lines))
+
+
+def load_lines(spec: str) -> Texts[str]:
+    """One file is split in its own order, since a language model reads on from line to line."""
+    notices: list[str] = []
+    if spec == "demo":
+        return demo("text", demos.story_lines())
+    if spec == "tinyshakespeare":
+        lines = _lines(fetch("tinyshakespeare/input.txt", notices), notices)
+        return Texts(spec, *held_out(spec, lines, 20), notices, "characters")
+    if spec == "ptb":
+        paths = [fetch(f"ptb/ptb.{split}.txt", notices) for split in ("train", "valid", "test")]
+    elif (path := existing(spec, "ptb", "tinyshakespeare")).is_dir():
+        paths = split_files(path)
+    else:
+        return Texts(spec, *held_out(spec, _lines(path, notices), 20), notices)
+    train, valid, test = (_lines(path, notices) for path in paths)
+    return Texts(spec, train, valid, test, notices, "spaces" if spec == "ptb" else "words")

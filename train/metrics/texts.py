@@ -1,0 +1,126 @@
+"""Figures for translations and for replies in open dialogue. BLEU and chrF are sacrebleu's, from 0 to 1."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+LENGTH_BOUNDS = (1, 10, 13, 16, 20)  # the fewest source words in each band
+# A reply is generic if nothing is left of it but these: agreement, ignorance, and words that join them.
+GENERIC_WORDS = frozenset(
+    [
+        "a",
+        "about",
+        "agree",
+        "all",
+        "also",
+        "am",
+        "and",
+        "are",
+        "awesome",
+        "be",
+        "but",
+        "can",
+        "can't",
+        "cool",
+        "course",
+        "definitely",
+        "did",
+        "didn't",
+        "do",
+        "don't",
+        "either",
+        "good",
+        "great",
+        "guess",
+        "have",
+        "haven't",
+        "hmm",
+        "i",
+        "i'm",
+        "idea",
+        "interesting",
+        "is",
+        "it",
+        "it's",
+        "know",
+        "like",
+        "lol",
+        "love",
+        "me",
+        "mean",
+        "neither",
+        "nice",
+        "no",
+        "not",
+        "of",
+        "oh",
+        "ok",
+        "okay",
+        "one",
+        "pretty",
+        "really",
+        "right",
+        "see",
+        "so",
+        "sure",
+        "thanks",
+        "that",
+        "that's",
+        "the",
+        "think",
+        "too",
+        "true",
+        "very",
+        "was",
+        "well",
+        "what",
+        "wow",
+        "would",
+        "yeah",
+        "yep",
+        "yes",
+        "you",
+    ]
+)
+
+
+def bleu(
+    outputs: Sequence[str], references: Sequence[str], tokenised: bool, lowercase: bool = False
+) -> float:
+    from sacrebleu import BLEU
+
+    metric = BLEU(lowercase=lowercase, force=True, tokenize="none" if tokenised else "13a")
+    return metric.corpus_score(outputs, [references]).score / 100
+
+
+def translation_figures(
+    sources: Sequence[str], outputs: Sequence[str], references: Sequence[str], tokenised: bool
+) -> dict[str, Any]:
+    from sacrebleu import CHRF
+
+    bands = []
+    for least, beyond in pairwise([*LENGTH_BOUNDS, None]):
+        assert least
+        if rows := [i for i, text in enumerate(sources) if least <= len(text.split()) < (beyond or 10**9)]:
+            score = bleu([outputs[i] for i in rows], [references[i] for i in rows], tokenised)
+            words = f"{least} to {beyond - 1}" if beyond else f"{least} or more"
+            bands.append({"words": words, "sentences": len(rows), "bleu": score})
+    chrf = CHRF().corpus_score(outputs, [references]).score / 100
+    return {"bleu": bleu(outputs, references, tokenised), "chrf": chrf, "bleu_by_length": bands}
+
+
+def diversity(outputs: Sequence[str]) -> dict[str, float]:
+    """Over lower-case words without punctuation. Distinct-n is distinct n-grams over all words (Li et al. 2016)."""
+    replies = [re.findall(r"\w+(?:'\w+)*", text.lower().replace("’", "'")) for text in outputs]
+    total = sum(map(len, replies))
+    return {
+        "distinct_1": len({word for words in replies for word in words}) / max(1, total),
+        "distinct_2": len({pair for words in replies for pair in pairwise(words)}) / max(1, total),
+        "mean_length": total / len(replies),
+        "generic_percent": 100 * sum(GENERIC_WORDS.issuperset(words) for words in replies) / len(replies),
+    }
+
+
+def reply_figures(outputs: Sequence[str], references: Sequence[str], tokenised: bool) -> dict[str, float]:
+    return {"bleu": bleu(outputs, references, tokenised, lowercase=True)} | diversity(outputs)

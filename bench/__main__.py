@@ -23,12 +23,12 @@ def _arguments() -> argparse.Namespace:
         prog="python -m bench", description="Checks, then times. With a GPU, runs its tests first."
     )
     parser.add_argument(
-        "what", nargs="?", default="speed", choices=["speed", "quality", "adaptation", "docs"]
+        "what", nargs="?", default="speed", choices=["speed", "quality", "adaptation", "texts", "docs"]
     )
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[*speed.SUITES, "brief"],
+        choices=[*speed.SUITES, "brief", "text_models"],
         default=speed.SUITES,
         help="speed suites to run",
     )

@@ -13,7 +13,8 @@ from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.options import Architecture, Decoding
 from rnnlg_cuda.text import Codec
 from rnnlg_cuda.writing.acts import write
-from train.encoding import Encoded, encode
+from train.encoding import Encoded
+from train.families.acts import encode
 from train.loop import Trainer
 from train.placement import Placement
 from train.recipe import Recipe
@@ -54,7 +55,7 @@ def epoch_case(device: torch.device, model: str, data: str) -> Case:
     return Case("epoch", shape, runs, agree=lambda a, b: abs(a - b) < 0.01 * b, memory=False, rounds=3)
 
 
-def _mostly_equal(ours: list[list[str]], theirs: list[list[str]]) -> bool:
+def mostly_equal(ours: list[list[str]], theirs: list[list[str]]) -> bool:
     """Rounding may settle a near tie either way."""
     return sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.99 * len(ours)
 
@@ -71,7 +72,7 @@ def decoding_cases(device: torch.device, model: str) -> Iterator[Case]:
         OURS: on("fused", lambda: write(bundle, acts, 5, readable=False)),
         "eager": on("eager", lambda: write(bundle, acts, 5, readable=False, cuda_graphs=False)),
     }
-    yield Case("test split", shape, runs, agree=_mostly_equal, memory=False, rounds=3)
+    yield Case("test split", shape, runs, agree=mostly_equal, memory=False, rounds=3)
     one = [next(act.source for act in acts if len(act.items) == 4 and not bundle.codec.unseen(act))]
     fused, eager = Generator(bundle), Generator(bundle, cuda_graphs=False)
     runs = {OURS: on("fused", lambda: fused.generate(one)), "eager": on("eager", lambda: eager.generate(one))}

@@ -182,6 +182,18 @@ class Decoding(SlotDecoding):
 
 
 @dataclass(frozen=True)
+class TaskDecoding(SlotDecoding):
+    """How replies are found."""
+
+    consensus: int = 64
+    """For ndm: rank the beam's replies by what they share with this many samples; 0 for by probability."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_ranges(self, consensus=(0, 1000))
+
+
+@dataclass(frozen=True)
 class ReplyDecoding(Searching):
     """How sentences are found."""
 

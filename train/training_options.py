@@ -15,7 +15,7 @@ from rnnlg_cuda.options import (
     ReplyDecoding,
     Searching,
     Seq2seqLayout,
-    SlotDecoding,
+    TaskDecoding,
     VhredLayout,
     check_ranges,
 )
@@ -101,4 +101,4 @@ class Ndm(Train):
 
     recipe: NdmRecipe = field(default_factory=lambda: NdmRecipe(weight_decay=0.1))
     architecture: NdmLayout = field(default_factory=lambda: NdmLayout(80, 0.3))
-    decoding: SlotDecoding = field(default_factory=lambda: SlotDecoding(beam=10))
+    decoding: TaskDecoding = field(default_factory=lambda: TaskDecoding(beam=30))

@@ -13,7 +13,7 @@ from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models import MODELS
 from rnnlg_cuda.models.network import Network
 from rnnlg_cuda.models.writer import Writer, generators
-from rnnlg_cuda.options import Decoding, Layout, PoemDecoding, ReplyDecoding, Searching, SlotDecoding
+from rnnlg_cuda.options import Decoding, Layout, PoemDecoding, ReplyDecoding, Searching, TaskDecoding
 from rnnlg_cuda.run_format import CONFIG, WEIGHTS, read_config, write_atomically
 from rnnlg_cuda.text import Codec
 from rnnlg_cuda.text.domain import Domain
@@ -26,7 +26,7 @@ FAMILIES: dict[str, tuple[Any, type[Searching]]] = {
     "lm": (TextCodec, Searching),
     "seq2seq": (TextCodec, ReplyDecoding),
     "poetry": (VerseCodec, PoemDecoding),
-    "ndm": (Domain, SlotDecoding),
+    "ndm": (Domain, TaskDecoding),
 }
 
 

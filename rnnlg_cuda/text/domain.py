@@ -15,6 +15,7 @@ from rnnlg_cuda.text.vocabulary import RESERVED, Ids, Sizes, Vocabulary
 NAME, COUNT = "name", "#"
 ANOTHER = "another?"  # requested like a slot, by a user who wants a different entity
 NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+VOWEL_SOUND = re.compile(r" (?!eu|uni|uk|one\b)[aeiou]", re.IGNORECASE)
 ORDINARY = 20  # a word of a name or address is an ordinary word too if it occurs this often elsewhere
 
 
@@ -87,6 +88,7 @@ class Domain:
             token = self.vocabulary.tokens[index]
             if index in self.value_tokens:
                 token = " " + values[self.value_tokens[index]]
+                text = re.sub(r"(?<= [Aa])n?$", "n" * bool(VOWEL_SOUND.match(token)), text)
             elif opening or re.fullmatch(r" i('\w+)?", token):
                 token = " " + token.strip().capitalize()
             text, opening = text + token, token.strip() in (".", "?", "!")

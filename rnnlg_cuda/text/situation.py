@@ -1,6 +1,7 @@
 """Where a task-oriented dialogue stands, and what its trackers and generator are given."""
 
 from dataclasses import dataclass, field, replace
+from random import Random
 from typing import NamedTuple
 
 from rnnlg_cuda.text.database import DONTCARE
@@ -11,6 +12,7 @@ from rnnlg_cuda.text.vocabulary import EOS, UNK, Ids
 MATCH_BINS = 6  # none to four matches, and more
 KEEP, SPECIAL, FIRST_TOKEN = 0, 1, 2  # a tracker's choices
 OPEN_VALUES = 8  # a slot with more values than this may also take a word that the model has never seen
+DECOYS = 0.15
 
 
 class Choices(NamedTuple):
@@ -45,8 +47,9 @@ class Exchange:
     requests: list[str]
 
     @classmethod
-    def of(cls, domain: Domain, system: str, user: str, hide: bool = False) -> "Exchange":
-        """`hide` makes the user's values of open slots unknown words, to teach the trackers about those."""
+    def of(cls, domain: Domain, system: str, user: str, hiding: Random | None = None) -> "Exchange":
+        """`hiding` teaches the trackers about unknown words. It makes unknown words of the user's values for
+        open slots, and as decoys of some other words."""
         said, heard = domain.pieces(system), domain.pieces(user)
         open_slots = [slot for slot, values in domain.informable.items() if len(values) > OPEN_VALUES]
         pieces, ids = [*said, Piece(""), *heard], [*domain.read(said), EOS, *domain.read(heard)]
@@ -54,10 +57,12 @@ class Exchange:
         for j, piece in enumerate(pieces):
             if piece.value and piece.slot in values:
                 values[piece.slot][FIRST_TOKEN + j] = piece.value
-                if hide and j > len(said) and piece.slot in open_slots:
+                if hiding and j > len(said) and piece.slot in open_slots:
                     ids[j] = UNK
-            elif j > len(said) and ids[j] == UNK and piece.text.strip().isalpha():
-                for slot in open_slots:
+            elif j > len(said) and piece.text.strip().isalpha():
+                if hiding and hiding.random() < DECOYS:
+                    ids[j] = UNK
+                for slot in open_slots if ids[j] == UNK else ():
                     values[slot][FIRST_TOKEN + j] = piece.text.strip()
         return cls(tuple(ids), values, domain.requests)
 
@@ -92,6 +97,7 @@ class Situation:
     matches: Ids = ()
     row: int | None = None  # the row in hand, which is always one of the matches
     offered: bool = False  # whether the system has named that row
+    deferred: frozenset[str] = frozenset()  # details that were asked for while nothing matched
 
     def after_user(self, text: str, update: Update) -> "Situation":
         wanted = self.wanted | update.informed
@@ -101,9 +107,9 @@ class Situation:
             moves_on = ANOTHER in update.requested and self.offered
             row = matches[(matches.index(self.row) + moves_on) % len(matches)]
         row = next(iter(matches), None) if row is None else row
-        return Situation(
-            self.domain, wanted, update.requested, matches, row, self.offered and row == self.row
-        )
+        waiting = self.deferred | self.requested if self.row is None else frozenset()
+        offered, deferred = self.offered and row == self.row, waiting & set(self.domain.details)
+        return Situation(self.domain, wanted, update.requested, matches, row, offered, deferred)
 
     def after_system(self, text: str) -> "Situation":
         row = self._named(text, self.matches)
@@ -124,12 +130,16 @@ class Situation:
 
     def owed(self) -> list[str]:
         """The details that were asked for, with the entity's name if it is new."""
-        details = [s for s in self.domain.details if s in self.requested and s in self.values()]
+        details = [s for s in self.domain.details if s in self._asked() and s in self.values()]
         return list(dict.fromkeys([*details, NAME] if details and not self.offered else details))
 
-    def cue(self, heard: str) -> Cue:
+    def _asked(self) -> frozenset[str]:
+        return frozenset() if self.row is None else self.requested | self.deferred
+
+    def cue(self, system: str, user: str) -> Cue:
         domain, kinds = self.domain, {None: 0, DONTCARE: 2}
         informed = [3 * i + kinds.get(self.wanted.get(slot), 1) for i, slot in enumerate(domain.informable)]
-        flags = [*(slot in self.requested for slot in domain.requests), self.offered]
+        flags = [*(slot in self._asked() for slot in domain.requests), self.offered]
         beliefs = (*informed, *(3 * len(informed) + 2 * i + flag for i, flag in enumerate(flags)))
-        return Cue(domain.read(domain.pieces(heard)), beliefs, min(len(self.matches), MATCH_BINS - 1))
+        heard = (*domain.read(domain.pieces(system)), EOS, *domain.read(domain.pieces(user)))
+        return Cue(heard, beliefs, min(len(self.matches), MATCH_BINS - 1))

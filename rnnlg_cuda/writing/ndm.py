@@ -5,12 +5,15 @@ An input is the turns so far: the user's and the system's in alternation, the us
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from rnnlg_cuda.decoding import SlotComplete
+from rnnlg_cuda.decoding.consensus import by_consensus
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
@@ -19,10 +22,16 @@ from rnnlg_cuda.models.sentences import SCORING_ROWS, Sentences
 from rnnlg_cuda.models.tracker import Tracker
 from rnnlg_cuda.text import EOS, UNK, Ids
 from rnnlg_cuda.text.lexicon import check_input, split_turns, tokenise
-from rnnlg_cuda.text.situation import Exchange, Situation, Update
+from rnnlg_cuda.text.situation import Cue, Exchange, Situation, Update
 
 Turns = tuple[str, ...]
-Moment = tuple[str, Situation]  # what the user has just said, and where that leaves things
+
+
+class Moment(NamedTuple):
+    """Where the latest exchange leaves things."""
+
+    situation: Situation
+    cue: Cue
 
 
 def read(bundle: Bundle, text: str) -> Turns:
@@ -44,7 +53,7 @@ def moments_of(bundle: Bundle, inputs: Sequence[Turns]) -> list[Moment]:
         situation = Situation(bundle.codec)
         for system, user, update in zip(("", *turns[1::2]), turns[::2], updates, strict=True):
             situation = situation.after_system(system).after_user(user, update)
-        moments.append((turns[-1], situation))
+        moments.append(Moment(situation, situation.cue(system, user)))
     return moments
 
 
@@ -52,7 +61,7 @@ def write(bundle: Bundle, inputs: Sequence[Turns], n: int, cuda_graphs: bool = T
     moments = moments_of(bundle, inputs)
     return [
         list(dict.fromkeys(bundle.codec.realise(ids, situation.values()) for ids in replies))
-        for (_, situation), replies in zip(moments, best_ids(bundle, moments, n, cuda_graphs), strict=True)
+        for (situation, _), replies in zip(moments, best_ids(bundle, moments, n, cuda_graphs), strict=True)
     ]
 
 
@@ -82,7 +91,7 @@ def _search(bundle: Bundle, n: int, cuda_graphs: bool, moments: list[Moment]) ->
     domain, options = bundle.codec, bundle.decoding
     token_of = {slot: token for token, slot in domain.value_tokens.items()}
     debts = []
-    for _, situation in moments:  # a token that is owed no times is banned
+    for situation, _ in moments:  # a token that is owed no times is banned
         lacking = dict.fromkeys(token_of.keys() - situation.values().keys(), 0)
         owed = dict.fromkeys(situation.owed() if options.constraint == "slots" else (), 1)
         debts.append({token_of[slot]: count for slot, count in (lacking | owed).items()})
@@ -90,11 +99,13 @@ def _search(bundle: Bundle, n: int, cuda_graphs: bool, moments: list[Moment]) ->
         raise InputError(f"max-length must be above {len(domain.details)}, to fit every detail")
     unsayable = [UNK, *map(domain.vocabulary.lookup, domain.unsayable)]
     constraint = SlotComplete(debts, unsayable, len(domain.vocabulary), EOS)
-    cues = [situation.cue(heard) for heard, situation in moments]
-    seeds = [seed_of(cue, options) for cue in cues]
-    found = search(
-        Ensemble(bundle.writers, cues), options, finishers(options, n), constraint, seeds, cuda_graphs
-    )
+    cues = [moment.cue for moment in moments]
+    model, seeds = Ensemble(bundle.writers, cues), [seed_of(cue, options) for cue in cues]
+    found = search(model, options, finishers(options, n), constraint, seeds, cuda_graphs)
+    if options.decode == "beam" and (draws := options.consensus):
+        plain = replace(options, decode="sample", temperature=1.0, top_k=0)
+        samples = search(model, plain, draws, constraint, seeds, cuda_graphs)
+        found = [by_consensus(*pair, draws) for pair in zip(found, samples, strict=True)]
 
     def repeats(ids: Ids) -> int:
         """A reply that lists several entities would name the one in hand each time."""

@@ -19,7 +19,7 @@ WRITERS = ["sclstm", "hlstm", "encdec"]
 
 
 def meanings(count=12):
-    return list(dict.fromkeys(tiny.demo()[2][0].meanings))[:count]
+    return list(dict.fromkeys(tiny.demo()[2][0].conditions))[:count]
 
 
 def proposed(bundle, chosen, **options):

@@ -43,6 +43,11 @@ class Dialogue(NamedTuple):
     requests: tuple[str, ...]
     finished: bool
 
+    @property
+    def heard(self) -> list[str]:
+        """What the system had just said, at each of the user's turns."""
+        return ["", *(turn.system for turn in self.turns[:-1])]
+
 
 @dataclass(frozen=True)
 class TaskCorpus(Splits[Dialogue]):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from random import Random
 
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ndm import Ndm
@@ -21,7 +22,7 @@ from train.recipe import Recipe
 from train.systems import Neural
 from train.training_options import Train
 
-HIDDEN = 3  # one exchange in so many is also learnt with its open slots' values as unknown words
+HIDDEN = 2  # one dialogue in so many is also learnt with some of its words hidden
 PLOTTED = 600
 
 
@@ -66,8 +67,10 @@ def _truths(domain: Domain, dialogue: Dialogue) -> Iterator[tuple[Situation, Upd
 def _replies(domain: Domain, dialogues: Sequence[Dialogue]) -> Encoded:
     cues, sentences = [], []
     for dialogue in dialogues:
-        for turn, (_, _, situation) in zip(dialogue.turns, _truths(domain, dialogue), strict=True):
-            cues.append(situation.cue(turn.user))
+        for system, turn, (_, _, situation) in zip(
+            dialogue.heard, dialogue.turns, _truths(domain, dialogue), strict=True
+        ):
+            cues.append(situation.cue(system, turn.user))
             sentences.append(
                 list(map(domain.vocabulary.lookup, domain.reply_tokens(turn.system, len(situation.matches))))
             )
@@ -77,14 +80,11 @@ def _replies(domain: Domain, dialogues: Sequence[Dialogue]) -> Encoded:
 def _exchanges(domain: Domain, dialogues: Sequence[Dialogue], hiding: bool) -> Encoded:
     choices, sentences = [], []
     for number, dialogue in enumerate(dialogues):
-        said = ["", *(turn.system for turn in dialogue.turns)]
+        ways = [None, Random(number)] if hiding and number % HIDDEN == 0 else [None]
         for system, turn, (before, update, _) in zip(
-            said, dialogue.turns, _truths(domain, dialogue), strict=False
+            dialogue.heard, dialogue.turns, _truths(domain, dialogue), strict=True
         ):
-            versions = [
-                Exchange.of(domain, system, turn.user, hide)
-                for hide in {False, hiding and number % HIDDEN == 0}
-            ]
+            versions = [Exchange.of(domain, system, turn.user, way) for way in ways]
             for exchange in {version.ids: version for version in versions}.values():
                 choices.append(exchange.choices(before.wanted, update))
                 sentences.append(exchange.ids)
@@ -100,7 +100,7 @@ def lessons(bundle: Bundle, corpus: TaskCorpus, recipe: Recipe) -> Lessons:
 
 
 def evaluate(system: Neural, corpus: TaskCorpus, split: str, n_best: int) -> Evaluation:
-    """The trackers read the corpus's own previous reply. The row in hand follows only the system's replies."""
+    """The networks read the corpus's own previous reply. The row in hand follows only the system's replies."""
     bundle, dialogues = system.bundle, corpus.splits[split]
     domain = bundle.codec
     texts = [tuple(text for turn in d.turns for text in (turn.user, turn.system)) for d in dialogues]
@@ -110,9 +110,12 @@ def evaluate(system: Neural, corpus: TaskCorpus, split: str, n_best: int) -> Eva
     for t in count():
         if not (live := [i for i, dialogue in enumerate(dialogues) if t < len(dialogue.turns)]):
             break
-        moments = [(texts[i][2 * t], situations[i].after_user(texts[i][2 * t], updates[i][t])) for i in live]
+        moments = []
+        for i in live:
+            situation = situations[i].after_user(user := dialogues[i].turns[t].user, updates[i][t])
+            moments.append(writing.Moment(situation, situation.cue(dialogues[i].heard[t], user)))
         found = writing.best_ids(bundle, moments, n_best, system.graphs)
-        for i, (_, situation), best in zip(live, moments, found, strict=True):
+        for i, (situation, _), best in zip(live, moments, found, strict=True):
             written = [domain.realise(ids, situation.values()) for ids in best]
             replies[i].append(Reply(written, situation))
             situations[i] = situation.after_system(written[0])
@@ -138,7 +141,7 @@ def pictures(bundle: Bundle, run: Path, text: str | None) -> Pictures:
         "".join(domain.vocabulary.tokens[i] for i in ids).strip()
         for (ids,) in writing.best_ids(bundle, moments, 1, False)
     ]
-    vectors = network.encoding(network.given([situation.cue(heard) for heard, situation in moments])).numpy()
+    vectors = network.encoding(network.given([moment.cue for moment in moments])).numpy()
     groups = [" ".join(reply.split()[:3]) for reply in replies]
     return {
         "actions.png": plots.projection(

@@ -63,6 +63,8 @@ def task_figures(
         set(turn.requested) & set(domain.requestable) == r.situation.requested - {ANOTHER}
         for turn, r in turns
     ]
+    plain = list(map(delexicalised, said)), [delexicalised(turn.system) for turn, _ in turns]
+    framed = [[f"</s> {text} </s>" for text in texts] for texts in plain]
     return {
         "tracker_percent": percent(believed),
         "request_percent": percent(asked),
@@ -70,6 +72,7 @@ def task_figures(
         "success_percent": percent([success for _, success in ours]),
         "corpus_match_percent": percent([match for match, _ in theirs]),
         "corpus_success_percent": percent([success for _, success in theirs]),
-        "bleu": bleu(list(map(delexicalised, said)), [delexicalised(turn.system) for turn, _ in turns], True),
+        "bleu": bleu(*plain, True),
+        "bleu_with_boundaries": bleu(framed[0], framed[1], True),  # as NNDIAL's own scorer counts
         "foreign_details": sum(foreign_details(domain, reply) for _, reply in turns),
     } | diversity(said)

@@ -7,82 +7,13 @@ from typing import Any
 
 LENGTH_BOUNDS = (1, 10, 13, 16, 20)  # the fewest source words in each band
 # A reply is generic if nothing is left of it but these: agreement, ignorance, and words that join them.
-GENERIC_WORDS = frozenset(
-    [
-        "a",
-        "about",
-        "agree",
-        "all",
-        "also",
-        "am",
-        "and",
-        "are",
-        "awesome",
-        "be",
-        "but",
-        "can",
-        "can't",
-        "cool",
-        "course",
-        "definitely",
-        "did",
-        "didn't",
-        "do",
-        "don't",
-        "either",
-        "good",
-        "great",
-        "guess",
-        "have",
-        "haven't",
-        "hmm",
-        "i",
-        "i'm",
-        "idea",
-        "interesting",
-        "is",
-        "it",
-        "it's",
-        "know",
-        "like",
-        "lol",
-        "love",
-        "me",
-        "mean",
-        "neither",
-        "nice",
-        "no",
-        "not",
-        "of",
-        "oh",
-        "ok",
-        "okay",
-        "one",
-        "pretty",
-        "really",
-        "right",
-        "see",
-        "so",
-        "sure",
-        "thanks",
-        "that",
-        "that's",
-        "the",
-        "think",
-        "too",
-        "true",
-        "very",
-        "was",
-        "well",
-        "what",
-        "wow",
-        "would",
-        "yeah",
-        "yep",
-        "yes",
-        "you",
-    ]
-)
+_GENERIC = """
+a about agree all also am and are awesome be but can can't cool course definitely did didn't do don't
+either good great guess have haven't hmm i i'm idea interesting is it it's know like lol love me mean
+neither nice no not of oh ok okay one pretty really right see so sure thanks that that's the think too
+true very was well what wow would yeah yep yes you
+"""
+GENERIC_WORDS = frozenset(_GENERIC.split())
 
 
 def bleu(

@@ -1,7 +1,7 @@
 """The text models again, from torch.nn's parts alone and with our weights, as peers for `text_models`.
 
-They are written for speed as a PyTorch user would: whole-sequence layers wherever attention allows, packed input
-for bidirectional ones, keys and input queries projected once, and no logits for padding.
+They are written for speed as a PyTorch user would: whole-sequence layers wherever attention allows,
+packed input for bidirectional ones, keys and input queries projected once, and no logits for padding.
 """
 
 from typing import Any

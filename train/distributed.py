@@ -27,7 +27,7 @@ def leave() -> None:
 
 
 def from_leader(work: Callable[[], T]) -> T:
-    """The leader does the work and all get its result, so machines need share no disk. If it fails, all stop."""
+    """The leader does the work and all get its result, so no disk is shared. If it fails, all stop."""
     if processes.count() == 1:
         return work()
     _join()

@@ -1,4 +1,4 @@
-"""The options of each command that trains no network. The flags and their help are built from these, so no torch here."""
+"""The options of each command that trains no network. Help is built from these, so no torch here."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -29,7 +29,7 @@ from train.recipe import ActRecipe, Recipe
 from train.runs import CHECKPOINT
 from train.stream import Stream
 
-# By family or objective: epochs, the peak rate, and the fewest updates, for which a small corpus gets more epochs.
+# By family or objective: epochs, the peak rate, and the fewest updates (a small corpus gets more epochs).
 DEFAULTS = {
     "acts": (20, 8e-3, 400),
     "discriminative": (4, 1e-3, 0),

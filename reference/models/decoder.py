@@ -1,4 +1,7 @@
-"""The decoder of `seq2seq` and `poetry`. Its first layer may attend, and y_t = tanh(W [h_t, x_t, z_t] + b)."""
+"""The decoder of `seq2seq` and `poetry`. Its first layer may attend.
+
+y_t = tanh(W [h_t, x_t, z_t] + b)
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The recurrent language model, over one window. It starts from `state0` (h) and `state1` (c), as constants."""
+"""The recurrent language model, over one window. It starts from constant `state0` (h) and `state1` (c)."""
 
 from typing import Any
 

@@ -33,7 +33,8 @@ def beam_search(
         step: `step(tokens, state, *context) -> (logits, state)`, for N hypotheses: tokens (N), raw
             logits (N,V), and one row a hypothesis in each tensor of state and context.
         state: a tuple of tensors with one row for each input.
-        start, end: the token given to the first step (or (B), one for each input), and the one that closes a sentence.
+        start: the token given to the first step, or (B), one for each input.
+        end: the token that closes a sentence.
         beam: how many continuations each step keeps.
         max_length: the most tokens in a sentence, the end included, which is forced there.
         n_best: the most hypotheses to return for an input; all of them by default.

@@ -1,7 +1,7 @@
 """Minimum Bayes risk ranking: prefer the sentence that has most in common with the model's other ones.
 
-The likeliest sentence is often short and unlike most of the rest. The gain here is linear in the n-grams that a
-candidate expects to share with a draw from the model (Tromble et al. 2008; DeNero et al. 2009).
+The likeliest sentence is often short and unlike most of the rest. The gain here is linear in the n-grams
+that a candidate expects to share with a draw from the model (Tromble et al. 2008; DeNero et al. 2009).
 """
 
 import math

@@ -18,8 +18,8 @@ from rnnlg_cuda.text import EOS, Ids, Sizes
 
 
 class Hred(TextWriter):
-    FAMILY = "seq2seq"
-    LAYOUT = HredLayout
+    FAMILY, LAYOUT = "seq2seq", HredLayout
+    SPREAD = 0.3  # smaller embeddings fade on their way through two RNNs, and the context goes unused
 
     def __init__(self, sizes: Sizes, layout: HredLayout, latent: int = 0) -> None:
         super().__init__(sizes, layout, layout.layers)

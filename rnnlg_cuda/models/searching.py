@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -76,6 +77,8 @@ def search(
     return beam_search(model.step, model.state, beam=beam, candidates=wanted, n_best=wanted, **shared)
 
 
-def finishers(options: Searching, n: int) -> int:
-    """The candidates to search for where n outputs are wanted, and nothing reranks them."""
-    return max(n, options.beam) if options.decode == "beam" else n
+def search_for(n: int, model: Stepper, options: Searching, *rest: Any) -> list[list[Hypothesis]]:
+    """As `search`, where n outputs are wanted: a beam is at least that wide, and all of it may finish."""
+    if options.decode == "beam":
+        options = replace(options, beam=(n := max(n, options.beam)))
+    return search(model, options, n, *rest)

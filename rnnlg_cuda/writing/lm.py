@@ -9,7 +9,7 @@ from rnnlg_cuda.decoding import SlotComplete
 from rnnlg_cuda.decoding.mutual_information import Stepper
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
-from rnnlg_cuda.models.searching import finishers, in_batches, search, seed_of
+from rnnlg_cuda.models.searching import in_batches, search_for, seed_of
 from rnnlg_cuda.options import Searching
 from rnnlg_cuda.text import EOS, UNK, Ids
 from rnnlg_cuda.text.lexicon import Lexicon, check_input
@@ -43,7 +43,7 @@ def continued(
     model, last = after([ids[:-1] for ids in read]), torch.tensor([ids[-1] for ids in read])
     known_words = SlotComplete([{}] * len(read), [UNK], len(lexicon.vocabulary), EOS)
     seeds = [seed_of(ids, options) for ids in read]
-    found = search(model, options, finishers(options, n), known_words, seeds, cuda_graphs, last)
+    found = search_for(n, model, options, known_words, seeds, cuda_graphs, last)
     kept = prompts if lexicon.unit == "characters" else [prompt.rstrip() for prompt in prompts]
     return [
         [(prompt + lexicon.decode(hypothesis.tokens)).strip() for hypothesis in hypotheses[:n]]

@@ -17,7 +17,7 @@ from rnnlg_cuda.decoding.consensus import by_consensus
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
-from rnnlg_cuda.models.searching import finishers, in_batches, search, seed_of
+from rnnlg_cuda.models.searching import in_batches, search_for, seed_of
 from rnnlg_cuda.models.sentences import SCORING_ROWS, Sentences
 from rnnlg_cuda.models.tracker import Tracker
 from rnnlg_cuda.text import EOS, UNK, Ids
@@ -101,10 +101,10 @@ def _search(bundle: Bundle, n: int, cuda_graphs: bool, moments: list[Moment]) ->
     constraint = SlotComplete(debts, unsayable, len(domain.vocabulary), EOS)
     cues = [moment.cue for moment in moments]
     model, seeds = Ensemble(bundle.writers, cues), [seed_of(cue, options) for cue in cues]
-    found = search(model, options, finishers(options, n), constraint, seeds, cuda_graphs)
+    found = search_for(n, model, options, constraint, seeds, cuda_graphs)
     if options.decode == "beam" and (draws := options.consensus):
         plain = replace(options, decode="sample", temperature=1.0, top_k=0)
-        samples = search(model, plain, draws, constraint, seeds, cuda_graphs)
+        samples = search_for(draws, model, plain, constraint, seeds, cuda_graphs)
         found = [by_consensus(*pair, draws) for pair in zip(found, samples, strict=True)]
 
     def repeats(ids: Ids) -> int:

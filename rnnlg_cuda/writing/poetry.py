@@ -13,7 +13,7 @@ from rnnlg_cuda.decoding.patterns import FREE, Pattern
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
-from rnnlg_cuda.models.searching import finishers, in_batches, search, seed_of
+from rnnlg_cuda.models.searching import in_batches, search_for, seed_of
 from rnnlg_cuda.text import EOS, Ids
 from rnnlg_cuda.text.lexicon import check_input
 from rnnlg_cuda.text.verse import LINES, TONES, UNSURE, Brief, VerseCodec
@@ -111,4 +111,4 @@ def _search(bundle: Bundle, n: int, cuda_graphs: bool, attempts: list[Attempt]) 
     options, model = bundle.decoding, Ensemble(bundle.writers, [attempt.brief for attempt in attempts])
     form = Pattern(bundle.codec.kinds, [a.places for a in attempts], [a.used for a in attempts], EOS)
     seeds = [seed_of(attempt[1:], options) for attempt in attempts]
-    return search(model, options, finishers(options, n), form, seeds, cuda_graphs)
+    return search_for(n, model, options, form, seeds, cuda_graphs)

@@ -8,7 +8,7 @@ from rnnlg_cuda.decoding.mutual_information import AntiLanguageModel, Stepper
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
-from rnnlg_cuda.models.searching import finishers, in_batches, search, seed_of
+from rnnlg_cuda.models.searching import in_batches, search_for, seed_of
 from rnnlg_cuda.text import EOS, UNK, Ids
 from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, check_input, split_turns
 
@@ -64,5 +64,5 @@ def _search(bundle: Bundle, n: int, cuda_graphs: bool, conditions: list[Conditio
         alone = Ensemble(bundle.writers, [()] * len(conditions), seeds=seeds)
         model = AntiLanguageModel(model, alone, options.mmi, options.mmi_words)
     known_words = SlotComplete([{}] * len(conditions), [UNK], len(bundle.codec.vocabulary), EOS)
-    found = search(model, options, finishers(options, n), known_words, seeds, cuda_graphs)
+    found = search_for(n, model, options, known_words, seeds, cuda_graphs)
     return [[hypothesis.tokens for hypothesis in hypotheses[:n]] for hypotheses in found]

@@ -42,7 +42,7 @@ def test_mutual_information_discounts_only_the_first_words(seed, weight, words):
         return float(model.terms(tokens).sum() - weight * language.terms(tokens)[:words].sum())
 
     found = best(AntiLanguageModel(model, language, weight, words), normalise=False)
-    every = [tokens for n in (1, 2, 3) for tokens in product(range(1, V), repeat=n)]
+    every = [tokens for n in range(4) for tokens in product(range(1, V), repeat=n)]
     assert found.score == pytest.approx(score(found.tokens), abs=1e-5)
     assert found.score == pytest.approx(max(map(score, every)), abs=1e-5)
 

@@ -10,6 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from rnnlg_cuda.run_format import WEIGHTS
+
 ROOT = Path(__file__).parents[2]
 # Odd batches give the processes different numbers of rows and of tokens. vhred draws noise in each process.
 COMMANDS = {
@@ -59,9 +61,7 @@ def test_two_processes_make_the_updates_of_one(rnnlg, tmp_path):
     for name, command in commands.items():
         rnnlg(*command.split(), tmp_path / f"{name}-alone")
         runs = tmp_path / name, tmp_path / f"{name}-alone"
-        torch.testing.assert_close(
-            *(load_file(run / "weights.safetensors") for run in runs), rtol=0, atol=2e-5
-        )
+        torch.testing.assert_close(*(load_file(run / WEIGHTS) for run in runs), rtol=0, atol=2e-5)
         shared, alone = (json.loads((run / "metrics.json").read_text())["history"][0] for run in runs)
         assert shared == pytest.approx(alone, rel=1e-5)
 

@@ -104,7 +104,8 @@ def run(name: str, options: Train, source: dict[str, Any] | None = None) -> None
         folder = distributed.from_leader(claim)
         bundle.to(placement.device, placement.dtype)
         notice(
-            f"training on {len(sentences):,} sentences of {corpus.name}, back end {placement.backend}, in {folder}"
+            f"training on {len(sentences):,} sentences of {corpus.name}, "
+            f"back end {placement.backend}, in {folder}"
         )
         history = train(bundle, splits, recipe, placement, folder)
         distributed.leave()

@@ -83,7 +83,7 @@ def files_named(folder: Path, stems: Sequence[str], formats: Container[str] = FO
 
 
 def split_files(folder: Path) -> list[Path]:
-    """A folder's train, valid and test files. Their names may start with the folder's, as ptb.train.txt does."""
+    """A folder's train, valid and test files. A name may start with the folder's, as in ptb.train.txt."""
     paths = []
     for split, stems in STEMS.items():
         if not (

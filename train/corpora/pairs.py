@@ -33,7 +33,7 @@ _MULTI30K = ("train", "val", "test_2016_flickr")
 
 
 def load_pairs(spec: str, seed: int, languages: Sequence[str], dialogue: bool) -> Texts[Turns]:
-    """`dialogue` only chooses the demo. Training examples are shuffled, so that a leading share is a sample."""
+    """`dialogue` only chooses the demo. Examples are shuffled, so that a leading share is a sample."""
     notices: list[str] = []
     if spec == "demo":
         return (

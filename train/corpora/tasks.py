@@ -1,4 +1,4 @@
-"""Task-oriented corpora in CamRest676's format: dialogues, a database, and optionally an ontology and synonyms."""
+"""Task-oriented corpora in CamRest676's format: dialogues, a database, and any ontology and synonyms."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -100,7 +100,7 @@ def lessons(bundle: Bundle, corpus: TaskCorpus, recipe: Recipe) -> Lessons:
 
 
 def evaluate(system: Neural, corpus: TaskCorpus, split: str, n_best: int) -> Evaluation:
-    """The networks read the corpus's own previous reply. The row in hand follows only the system's replies."""
+    """The networks read the corpus's own previous reply. The row in hand follows only the system's own."""
     bundle, dialogues = system.bundle, corpus.splits[split]
     domain = bundle.codec
     texts = [tuple(text for turn in d.turns for text in (turn.user, turn.system)) for d in dialogues]

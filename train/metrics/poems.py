@@ -13,7 +13,7 @@ def poem_figures(
     length: int,
     learnt: Sequence[Poem],
 ) -> dict[str, float]:
-    """A poem is regulated if it fits one of the corpus's patterns, where a character of unsure tone fits any."""
+    """A poem is regulated if it fits one of the corpus's patterns. An unsure tone fits any place."""
     poems = [re.findall("[^，。]+", text) for text in outputs]
     known, lines = {line for poem in learnt for line in poem.lines}, LINES * len(poems)
     held = sum(

@@ -16,7 +16,7 @@ class Reply(NamedTuple):
 
 
 def outcome(domain: Domain, dialogue: Dialogue, replies: Sequence[str]) -> tuple[bool, bool]:
-    """Whether a finished dialogue's last named entity meets the goal, and whether all its details came too."""
+    """Whether a finished dialogue's last named entity meets the goal, and whether its details came too."""
     pieces = [piece for text in replies for piece in domain.pieces(text) if piece.value]
     last = [piece.value for piece in pieces if piece.slot == NAME][-1:]
     goal = {slot: value for slot, value in dialogue.constraints.items() if value != DONTCARE}

@@ -42,7 +42,7 @@ def translation_figures(
 
 
 def diversity(outputs: Sequence[str]) -> dict[str, float]:
-    """Over lower-case words without punctuation. Distinct-n is distinct n-grams over all words (Li et al. 2016)."""
+    """Over lower-case words alone. Distinct-n is distinct n-grams over all words (Li et al. 2016)."""
     replies = [re.findall(r"\w+(?:'\w+)*", text.lower().replace("’", "'")) for text in outputs]
     total = sum(map(len, replies))
     return {

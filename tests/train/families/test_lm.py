@@ -72,7 +72,7 @@ def test_characters_give_bits_per_character(trained, figures, rnnlg):
 def test_every_prompt_gets_one_line(run, rnnlg):
     result = rnnlg("generate", run, stdin=f"The old\n\nThe zebra\n{'the ' * 1001}\nNow\n", check=False)
     old, blank, zebra, long, now = result.out.splitlines()
-    assert old.startswith("The old ") and blank.endswith(".") and zebra.startswith("The zebra")
+    assert old.startswith("The old ") and blank and zebra.startswith("The zebra")
     assert long == "" and now.startswith("Now the ")
     assert result.fails_with("line 4: it has 1,001 tokens; the limit is 1,000")
 

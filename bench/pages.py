@@ -3,7 +3,7 @@
 from pathlib import Path
 from string import Template
 
-from bench import figures, quality_tables, speed_tables, targets
+from bench import figures, quality_tables, speed_tables, targets, text_tables
 from bench.markdown import machine
 from bench.timings import Timings
 from rnnlg_cuda.run_format import read_json
@@ -19,7 +19,7 @@ def _write(name: str, docs: Path, **parts: str) -> None:
 
 
 def write_all(results: Path, docs: Path) -> None:
-    cpu, avx2 = (Timings(read_json(results / name)) for name in ("cpu.json", "cpu-avx2.json"))
+    cpu, avx2, texts = (Timings(read_json(results / f"cpu{part}.json")) for part in ("", "-avx2", "-texts"))
     gpu = Timings(read_json(results / "cuda.json")) if (results / "cuda.json").exists() else None
     _write(
         "performance.md",
@@ -28,14 +28,18 @@ def write_all(results: Path, docs: Path) -> None:
         ceilings=speed_tables.ceilings(cpu),
         cpu_targets=targets.on_cpu(cpu),
         cpu_tables=speed_tables.every_work(cpu),
+        texts=speed_tables.text_models(texts),
+        texts_machine=machine(texts.environment),
+        avx2_machine=machine(avx2.environment),
         avx2=speed_tables.summary(avx2),
         gpu_targets=targets.on_gpu(gpu),
         gpu_tables=f"Measured on {machine(gpu.environment)}.\n\n{speed_tables.every_work(gpu)}"
         if gpu
         else "**Nothing has been measured on a GPU.**",
     )
-    quality, adaptation = (read_json(results / f"{name}.json") for name in ("quality", "adaptation"))
+    quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
     tables = quality_tables.all_tables(quality["results"], adaptation["results"])
+    tables |= text_tables.all_tables(text["results"]) | {"texts_machine": machine(text["environment"])}
     _write("results.md", docs, machine=machine(quality["environment"]), **tables)
     (docs / "images").mkdir(exist_ok=True)
     figures.speed(cpu, docs / "images/speed.png")

@@ -5,6 +5,8 @@ from itertools import groupby
 from bench.markdown import table
 from bench.timings import Timing, Timings
 
+OUTPUT_PRODUCTS = "output products"
+TEXT_TARGETS = {"training": 1.3, "decoding": 2}
 TITLES = {
     "sclstm": "SC-LSTM",
     "sclstm growth": "SC-LSTM by T, B and D",
@@ -67,6 +69,22 @@ def every_work(timings: Timings) -> str:
         title = TITLES.get(work, work[0].upper() + work[1:])
         sections.append(f"### {title}\n\n{table(header, [[row[key] for key in header] for row in rows])}")
     return "\n\n".join(sections)
+
+
+def text_models(timings: Timings) -> str:
+    rows = []
+    for work, target in TEXT_TARGETS.items():
+        for runs in _shapes(timings, work):
+            shape, ratios = dict(runs[0].raw["shape"]), [one.speedup() for one in runs]
+            cells = [
+                [f"{one.ms():.0f}" for one in runs],
+                [f"{ratio:.2f}×" if ratio >= target else f"**{ratio:.2f}×, missed**" for ratio in ratios],
+                [f"{one.speedup(OUTPUT_PRODUCTS):.0%}" for one in runs],
+            ]
+            label = f"{work.title()} `{shape.pop('model')}`"
+            sizes = ", ".join(f"{key} = {value:,}" for key, value in shape.items())
+            rows.append([label, sizes, f"≥ {target}×", *map(" / ".join, cells)])
+    return table(["Work", "Shape", "Target", "ms", "Speed-up", "Output products"], rows)
 
 
 def summary(timings: Timings) -> str:

@@ -15,6 +15,7 @@ from torch import Tensor
 from bench import torch_parts
 from bench.jobs import FOLDER
 from bench.measure import OURS, Case, Run, on, tensors_agree
+from bench.speed_tables import OUTPUT_PRODUCTS as FLOOR
 from bench.whole_runs import mostly_equal
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.network import Batch, Losses, Network
@@ -26,7 +27,7 @@ from train.families import family_of
 from train.placement import Placement
 from train.training import make_trainer
 
-PEER, FLOOR = "torch.nn", "output products"
+PEER = "torch.nn"
 PEERS = {"lm": torch_parts.Lm, "seq2seq": torch_parts.Translator, "poetry": torch_parts.Poet}
 TIMED = ("lm-lstm", "translation-default", "poetry")
 UPDATES, RATE = 12, 1e-5

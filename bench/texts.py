@@ -4,11 +4,12 @@ import os
 from functools import partial
 from pathlib import Path
 
-from bench.jobs import FOLDER, Job, Row, evaluated, run_all, save, trained
+from bench.jobs import FOLDER, SEEDS, Job, Row, evaluated, run_all, save, trained
 from rnnlg_cuda.run_format import read_json
 from train.runs import METRICS
 
 DIALOGUE = "--data {data}/self-dialogue --share 0.2 --max-vocabulary 6000 --epochs 4"
+TASKS = "ndm --data camrest676 --ensemble 3"
 GREEDY = {"greedy": "--decode greedy"}
 MMI = {"mmi": "--mmi 0.4"}
 
@@ -30,7 +31,7 @@ RUNS: dict[str, tuple[str, dict[str, str]]] = {
     "lm-rnn": ("lm --data ptb --kind rnn --layers 1 --learning-rate 0.002", {}),
     "lm-feedforward": ("lm --data ptb --kind feedforward", {}),
     "lm-ngram": ("lm --data ptb --kind ngram", {}),
-    **{f"ndm-{seed}": (f"ndm --data camrest676 --seed {seed}", {}) for seed in (1, 2, 3)},
+    **{f"ndm-{seed}": (f"{TASKS} --seed {seed}", {}) for seed in SEEDS},
 }
 
 

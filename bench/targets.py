@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from bench.markdown import table
 from bench.timings import Timing, Timings
 
-NARROW = {"T": 20, "B": 64, "H": (32, 64, 80, 128)}
-SCLSTM = {"H": 80, "D": 139}
+NARROW: dict[str, Any] = {"T": 20, "B": 64, "H": (32, 64, 80, 128)}
+SCLSTM: dict[str, Any] = {"H": 80, "D": 139}
 
 
 class Target(NamedTuple):

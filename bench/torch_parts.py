@@ -20,7 +20,7 @@ def _copy(tensor: Tensor) -> nn.Parameter:
 
 
 def _dense(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    made = nn.Linear(*weight.shape[::-1], bias=bias is not None)
+    made = nn.Linear(weight.shape[1], len(weight), bias=bias is not None)
     made.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
     return made
 

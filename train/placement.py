@@ -30,7 +30,7 @@ def _device(runtime: Runtime) -> torch.device:
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise InputError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
-    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if kind == "cuda" and runtime.reference:
         raise InputError("the NumPy reference runs on the CPU only")
     if kind == "cuda" and number >= torch.cuda.device_count():

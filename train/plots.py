@@ -59,9 +59,10 @@ def projection(title: str, vectors: np.ndarray, labels: Sequence[str], groups: S
     points = (centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T)[:-1]
     figure = Figure(figsize=(10, 6), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(*points.T, s=9, color="0.85")
+    x, y = points.T
+    axes.scatter(x, y, s=9, color="0.85")
     shown = [group for group, _ in Counter(groups).most_common(8)]
-    dots = [axes.scatter(*points[np.array(groups) == group].T, s=14) for group in shown]
+    dots = [axes.scatter(x[own], y[own], s=14) for own in (np.array(groups) == group for group in shown)]
     legend = axes.legend(
         dots, [f"{g} ..." for g in shown], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
     )

@@ -76,10 +76,12 @@ def widened(decoding: Searching) -> AnyDecoding:
 
 
 def saved_decoding(run: Path) -> AnyDecoding:
+    config = read_config(run)
     try:
-        return AnyDecoding(**read_config(run).get("decoding", {}))
-    except TypeError as error:
+        _narrowed(decoding := AnyDecoding(**config.get("decoding", {})), config["model"])
+    except (TypeError, InputError) as error:
         raise InputError(f"{run / CONFIG}: damaged ({error})") from None
+    return decoding
 
 
 def _narrowed(decoding: AnyDecoding, model: str) -> Any:

@@ -81,7 +81,7 @@ class Planner:
     def plan(self, query: str, known: Container[str]) -> list[str]:
         """A keyword for each line: the query's own best, in its order, and then related ones."""
         phrases = re.findall(r"[^\W_]+", query)
-        words = []
+        words: list[str] = []
         for phrase in phrases:
             listed = len(phrase) <= (LONGEST_KEYWORD if len(phrases) > 1 else 2)
             words += [phrase] if listed and all(c in known for c in phrase) else self._words(phrase, known)

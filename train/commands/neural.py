@@ -51,7 +51,7 @@ def _saved_options(name: str, run: Path, plain: Train) -> Train:
     if config["model"] != name or "recipe" not in config:
         raise InputError(f"{run} was not trained by the command {name}")
     try:
-        saved = {
+        saved: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in config["recipe"].items()
         }
         saved |= {key: Path(saved[key]) for key in _paths(plain.recipe) if saved[key]}

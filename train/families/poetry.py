@@ -54,7 +54,7 @@ def lessons(bundle: Bundle, corpus: Texts[Poem], recipe: Recipe) -> Lessons:
 def evaluate(system: Neural, corpus: Texts[Poem], split: str, n_best: int) -> Evaluation:
     """The queries are held-out poems' titles, or where there is none to use, their first lines."""
     codec, network, poems = system.bundle.codec, system.bundle.networks[0], corpus.splits[split]
-    plans = {}
+    plans: dict[str, tuple[str, ...]] = {}
     for query in [*(poem.title for poem in poems), *(poem.lines[0] for poem in poems)]:
         if len(plans) < QUERIES:
             with suppress(InputError):

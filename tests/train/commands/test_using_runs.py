@@ -53,7 +53,7 @@ def test_each_compared_item_keeps_its_own_attributes(demo_run):
 )
 def test_a_bad_act_is_named_and_earlier_ones_are_kept(rnnlg, demo_run, act, cause):
     result = rnnlg("generate", demo_run, stdin=f"{ACT}\n{act}\n", check=False)
-    assert result.fails_with(cause) and "line 2" in result.err and result.out.count("\n") == 1
+    assert result.fails_with(cause) and "line 2" in result.err and result.out.endswith(".\n\n")
     with pytest.raises(InputError):
         Generator.load(demo_run).generate([act])
 

@@ -68,10 +68,8 @@ def projection(title: str, vectors: np.ndarray, labels: Sequence[str], groups: S
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    cells = ((points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-9) * (2.99, 5.99)).astype(int)
-    for cell in np.unique(cells, axis=0):  # one label in each cell of a coarse grid keeps them apart
-        inside = np.flatnonzero((cells == cell).all(axis=1))
-        index = inside[np.abs(points[inside] - points[inside].mean(axis=0)).sum(axis=1).argmin()]
+    # One label at each of a few heights keeps them apart.
+    for index in {np.abs(y - height).argmin() for height in np.linspace(y.min(), y.max(), 14)}:
         label = textwrap.shorten(labels[index], 42, placeholder=" ...")
         axes.annotate(label, points[index], fontsize=7, ha="center", va="bottom", parse_math=False)
     axes.set(title=title, xticks=[], yticks=[], xmargin=0.12)

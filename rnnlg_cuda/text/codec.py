@@ -7,13 +7,13 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text import comparison, prose, protocol
+from rnnlg_cuda.text import comparison, prose, protocol, saved
 from rnnlg_cuda.text.acts import Act, Example, Item
 from rnnlg_cuda.text.entries import Entry, entries, special_class
 from rnnlg_cuda.text.meaning import Meaning, SlotErrors
-from rnnlg_cuda.text.normaliser import inflect, normalise
+from rnnlg_cuda.text.normaliser import normalise, rejoined
 from rnnlg_cuda.text.verbatim import find_values, tidy, verbatim_slots
-from rnnlg_cuda.text.vocabulary import EOS, NO_ITEMS, RESERVED, Ontology, Sizes, Vocabulary, is_slot_token
+from rnnlg_cuda.text.vocabulary import EOS, NO_ITEMS, Ontology, Sizes, Vocabulary, is_slot_token
 
 Style = Literal["benchmark", "plain"]
 
@@ -49,19 +49,13 @@ class Codec:
     @classmethod
     def from_toolkit(cls, tokens: Iterable[str], feature_lines: Iterable[str], domain: str) -> "Codec":
         """The codec of a model saved by the original toolkit, from its `vocab` and `feat_template.txt`."""
-        names: dict[str, list[str]] = {"a": [], "sv": [], "s": [], "v": []}
-        for line in filter(None, map(str.strip, feature_lines)):
-            kind, _, name = line.partition(".")
-            if kind not in names or not name or (kind == "sv" and "." not in name):
-                raise InputError(f"{line!r} is not a feature: expected a., sv., s. or v. and a name")
-            names[kind].append(name)
-        pairs = [(slot, value) for slot, _, value in (name.partition(".") for name in names["sv"])]
+        ontology = saved.toolkit_ontology(feature_lines)
         codec = cls(
             "benchmark",
             Vocabulary(tokens),
-            Ontology(names["a"], pairs, names["s"], names["v"]),
-            frozenset(slot for slot, value_class in pairs if value_class == "_1"),
-            {domain: names["s"]},
+            ontology,
+            frozenset(slot for slot, value_class in ontology.features if value_class == "_1"),
+            {domain: list(ontology.slots)},
             toolkit=True,
         )
         return codec._checked()
@@ -176,21 +170,10 @@ class Codec:
         if self.style == "plain":
             return prose.detokenise(prose.closed(tokens), self._values(act, tokens), self._english)
         given = self._values(act, tokens)
-        words: list[str] = []
-        values = {}
         for place, token in enumerate(tokens):
             if token == protocol.TYPE_TOKEN:
                 given.setdefault(place, self._domain(act) or token)
-            if place in given:
-                values[len(words)] = given[place]
-            if token not in ("-s", "-ly", "-er") or not words:
-                words.append("##'s" if token == "'s" else token)
-            elif (last := len(words) - 1) in values:
-                # A suffix may lengthen a value but never respell it.
-                inflected = inflect(values[last], token)
-                values[last] = inflected if inflected.startswith(values[last]) else values[last]
-            else:
-                words[-1] = inflect(words[-1], token)
+        words, values = rejoined(tokens, given)
         return prose.detokenise(prose.closed(words), values, english=True)
 
     def slot_errors(self, meaning: Meaning, ids: Sequence[int]) -> SlotErrors:
@@ -235,22 +218,7 @@ class Codec:
 
     @classmethod
     def from_json(cls, data: Any) -> "Codec":
-        def names(value: Any) -> bool:
-            return isinstance(value, list) and all(isinstance(name, str) and name.strip() for name in value)
-
-        def rows(value: Any) -> bool:
-            return isinstance(value, list) and all(names(row) and row for row in value)
-
-        checks = {
-            "style": lambda value: value in ("benchmark", "plain"),
-            **dict.fromkeys(["tokens", "types", "slots", "classes", "verbatim"], names),
-            "features": lambda value: rows(value) and all(len(pair) == 2 for pair in value),
-            "domains": rows,
-            **dict.fromkeys(["marks_domain", "toolkit"], lambda value: isinstance(value, bool)),
-        }
-        for key, check in checks.items():
-            if not isinstance(data, dict) or not check(data.get(key)):
-                raise InputError(f"the saved vocabulary and ontology are damaged: bad or missing {key!r}")
+        saved.check_fields(data)
         pairs = [(slot, value_class) for slot, value_class in data["features"]]
         return cls(
             data["style"],
@@ -263,17 +231,7 @@ class Codec:
         )._checked()
 
     def _checked(self) -> "Codec":
-        tokens, ontology = self.vocabulary.tokens, self.ontology
-        if tuple(tokens[:2]) != RESERVED:
-            raise InputError(f"the vocabulary is damaged: it must start with {' and '.join(RESERVED)}")
-        for kind, listed in {"tokens": tokens, **vars(ontology)}.items():
-            if len(set(listed)) < len(listed):
-                twice = Counter(listed).most_common(1)[0][0]
-                raise InputError(f"the list of {kind} is damaged: it holds {twice!r} twice")
-        slots, classes = set(ontology.slots), set(ontology.classes)
-        for slot, value_class in ontology.features:
-            if slot not in slots or value_class not in classes:
-                raise InputError(f"the ontology is damaged: {slot}={value_class} has no slot or no class")
+        saved.check_consistent(self.vocabulary.tokens, self.ontology)
         return self
 
     def _entries(self, act: Act) -> list[Entry]:

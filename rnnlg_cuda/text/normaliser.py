@@ -102,3 +102,21 @@ def _fuse_telephones(text: str) -> str:
         if end >= 0:
             text = text.replace(text[start : end + 4], "".join(groups))
     return text
+
+
+def rejoined(tokens: list[str], given: dict[int, str]) -> tuple[list[str], dict[int, str]]:
+    """The tokens with their suffixes put back, and the `given` values under their new positions."""
+    words: list[str] = []
+    values = {}
+    for place, token in enumerate(tokens):
+        if place in given:
+            values[len(words)] = given[place]
+        if token not in ("-s", "-ly", "-er") or not words:
+            words.append("##'s" if token == "'s" else token)
+        elif (last := len(words) - 1) in values:
+            # A suffix may lengthen a value but never respell it.
+            inflected = inflect(values[last], token)
+            values[last] = inflected if inflected.startswith(values[last]) else values[last]
+        else:
+            words[-1] = inflect(words[-1], token)
+    return words, values

@@ -12,7 +12,8 @@ from rnnlg_cuda.text.vocabulary import EOS, UNK, Ids
 MATCH_BINS = 6  # none to four matches, and more
 KEEP, SPECIAL, FIRST_TOKEN = 0, 1, 2  # a tracker's choices
 OPEN_VALUES = 8  # a slot with more values than this may also take a word that the model has never seen
-DECOYS = 0.15
+DECOYS = 0.15  # the share of ordinary words that hiding makes unknown
+SURE = 0.7
 
 
 class Choices(NamedTuple):
@@ -82,7 +83,12 @@ class Exchange:
         right += [(SPECIAL if slot in truth.requested else KEEP,) for slot in self.requests]
         return Choices(len(self.ids), possible, tuple(right))
 
-    def update(self, chosen: list[int]) -> Update:
+    def update(self, chosen: list[int], chances: list[float]) -> Update:
+        """Most unknown words are no values, so a tracker must be sure to take one."""
+        chosen = [
+            KEEP if choice >= FIRST_TOKEN and self.ids[choice - FIRST_TOKEN] == UNK and p < SURE else choice
+            for choice, p in zip(chosen, chances, strict=True)
+        ]
         pairs = zip(self.values.items(), chosen, strict=False)
         asked = zip(self.requests, chosen[len(self.values) :], strict=True)
         informed = {slot: options[choice] for (slot, options), choice in pairs if choice != KEEP}
@@ -129,9 +135,10 @@ class Situation:
         return self.domain.rows[self.row] | ({COUNT: str(len(self.matches))} if len(self.matches) > 1 else {})
 
     def owed(self) -> list[str]:
-        """The details that were asked for, with the entity's name if it is new."""
+        """The details that were asked for. A new entity is named if its details, or another one, were."""
         details = [s for s in self.domain.details if s in self._asked() and s in self.values()]
-        return list(dict.fromkeys([*details, NAME] if details and not self.offered else details))
+        new = not self.offered and (details or ANOTHER in self._asked())
+        return list(dict.fromkeys([*details, NAME] if new else details))
 
     def _asked(self) -> frozenset[str]:
         return frozenset() if self.row is None else self.requested | self.deferred

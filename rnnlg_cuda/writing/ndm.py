@@ -76,8 +76,9 @@ def tracked(bundle: Bundle, dialogues: Sequence[Turns]) -> list[list[Update]]:
         prepared = Sentences(trackers[0], [e.choices() for e in exchanges], [e.ids for e in exchanges])
         rows = np.arange(len(exchanges))
         batch = prepared.batch(torch.from_numpy(rows).to(prepared.tokens.device), *prepared.shape(rows))
-        votes = torch.stack([tracker.logits(batch).softmax(dim=2) for tracker in trackers]).sum(dim=0)
-        updates += map(Exchange.update, exchanges, votes.argmax(dim=2).tolist())
+        votes = torch.stack([tracker.logits(batch).softmax(dim=2) for tracker in trackers]).mean(dim=0)
+        chances, chosen = votes.max(dim=2)
+        updates += map(Exchange.update, exchanges, chosen.tolist(), chances.tolist())
     remaining = iter(updates)
     return [[next(remaining) for _ in turns[::2]] for turns in dialogues]
 

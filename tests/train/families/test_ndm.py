@@ -4,7 +4,8 @@ import re
 import pytest
 
 from rnnlg_cuda.text.database import Database
-from rnnlg_cuda.text.situation import Situation, Update
+from rnnlg_cuda.text.domain import ANOTHER
+from rnnlg_cuda.text.situation import Exchange, Situation, Update
 from tests.support import tiny
 from train.corpora import demos
 from train.corpora.tasks import load_tasks
@@ -68,6 +69,23 @@ def test_values_are_never_read_as_sql():
     database = Database([{"a; --": "X' OR '1'='1"}, {"a; --": "y"}, {}], ["a; --"])
     found = [database.find({"a; --": value}) for value in ("x' or '1'='1", "Y", "%", "dontcare")]
     assert found == [[0], [1], [], [0, 1, 2]]
+
+
+def test_another_entity_is_named_if_there_is_one(domain):
+    for wanted, owed in (({"food": "thai"}, ["name"]), ({"food": "thai", "area": "east"}, [])):
+        first = Situation(domain).after_user("", Update(wanted, frozenset()))
+        first = first.after_system(first.values()["name"])
+        second = first.after_user("", Update({}, frozenset({ANOTHER})))
+        assert second.owed() == owed and (second.row != first.row) == bool(owed)
+
+
+@pytest.mark.parametrize(
+    ("food", "chance", "taken"), [("thai", 0.5, 1), ("martian", 0.5, 0), ("martian", 0.9, 1)]
+)
+def test_an_unknown_word_is_a_value_only_if_the_tracker_is_sure(domain, food, chance, taken):
+    exchange = Exchange.of(domain, "", f"I want {food} food.")
+    chosen = [0, max(exchange.values["food"]), *[0] * len(domain.requests)]
+    assert exchange.update(chosen, [chance] * len(chosen)).informed == ({"food": food} if taken else {})
 
 
 def test_a_request_waits_until_something_matches(domain):

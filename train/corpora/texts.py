@@ -1,5 +1,6 @@
 """Corpora of plain text and of dialogues."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +17,7 @@ from train.corpora.tables import Record, Schema, cell, read_records
 T = TypeVar("T")
 
 MAX_TURNS = 1000
+PARTS = 20  # of a single text, of which validation and test get one each
 _TURNS = ("turns", "utterances", "dialogue", "dialog")
 _TEXTS = Schema({"text": ("text", "sentence", "line"), "turns": _TURNS}, ("text",), "a 'text' column")
 
@@ -69,6 +71,14 @@ def _lines(path: Path, notices: list[str]) -> list[str]:
     return list(filter(None, lines))
 
 
+def _divisible(lines: list[str]) -> list[str]:
+    """A text of a few very long lines is broken at spaces, so that it can be split."""
+    if len(lines) >= PARTS:
+        return lines
+    width = max(200, sum(map(len, lines)) // PARTS)
+    return [part.strip() for line in lines for part in re.findall(rf".{{1,{width}}}\S{{0,50}}", line)]
+
+
 def load_lines(spec: str) -> Texts[str]:
     """One file is split in its own order, since a language model reads on from line to line."""
     notices: list[str] = []
@@ -76,12 +86,12 @@ def load_lines(spec: str) -> Texts[str]:
         return demo("text", demos.story_lines())
     if spec == "tinyshakespeare":
         lines = _lines(fetch("tinyshakespeare/input.txt", notices), notices)
-        return Texts(spec, *held_out(spec, lines, 20), notices, "characters")
+        return Texts(spec, *held_out(spec, lines, PARTS), notices, "characters")
     if spec == "ptb":
         paths = [fetch(f"ptb/ptb.{split}.txt", notices) for split in ("train", "valid", "test")]
     elif (path := existing(spec, "ptb", "tinyshakespeare")).is_dir():
         paths = split_files(path)
     else:
-        return Texts(spec, *held_out(spec, _lines(path, notices), 20), notices)
+        return Texts(spec, *held_out(spec, _divisible(_lines(path, notices)), PARTS), notices)
     train, valid, test = (_lines(path, notices) for path in paths)
     return Texts(spec, train, valid, test, notices, "spaces" if spec == "ptb" else "words")

@@ -63,6 +63,12 @@ def test_aligned_files_of_different_lengths_are_refused(tmp_path):
         pairs_in(tmp_path, ("de", "en"))
 
 
+def test_a_text_of_one_line_is_split_between_words(tmp_path):
+    (tmp_path / "a.txt").write_text(text := " ".join(demos.story_lines()))
+    corpus = load_lines(str(tmp_path / "a.txt"))
+    assert " ".join([*corpus.train, *corpus.valid, *corpus.test]) == text and len(corpus.train) == 18
+
+
 def test_both_forms_of_dialogue_read_alike(tmp_path):
     chats = demos.chats()[:20]
     (tmp_path / "a.jsonl").write_text(

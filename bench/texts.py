@@ -11,9 +11,9 @@ from train.runs import METRICS
 DIALOGUE = "--data {data}/self-dialogue --share 0.2 --max-vocabulary 6000 --epochs 4"
 TASKS = "ndm --data camrest676 --ensemble 3"
 GREEDY = {"greedy": "--decode greedy"}
-MMI = {"mmi": "--mmi 0.4"}
+MMI = {"mmi": "--mmi 0.6"}  # on validation data, the largest weight that left the grammar intact
 
-# Each run's command, and the other ways in which it is decoded. All were chosen on the validation splits.
+# Each run's command, and the other ways in which it is decoded.
 RUNS: dict[str, tuple[str, dict[str, str]]] = {
     "lm-lstm": ("lm --data ptb", {}),
     "translation-default": ("seq2seq --data multi30k", GREEDY),
@@ -24,7 +24,7 @@ RUNS: dict[str, tuple[str, dict[str, str]]] = {
         {"five": "--line-length 5", "regulated": "--tones regulated", "free": "--keywords free"},
     ),
     "dialogue-alone": (f"hred {DIALOGUE} --context 0", {}),
-    "dialogue-flat": (f"seq2seq {DIALOGUE} --hidden 160 --dropout 0.1", MMI),
+    "dialogue-flat": (f"seq2seq {DIALOGUE} --hidden 160 --dropout 0.1", {}),
     "translation-forward": ("seq2seq --data multi30k --encoder forward", GREEDY),
     "translation-reversed-none": ("seq2seq --data multi30k --encoder reversed --attention none", GREEDY),
     "translation-forward-none": ("seq2seq --data multi30k --encoder forward --attention none", GREEDY),

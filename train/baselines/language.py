@@ -22,7 +22,7 @@ from rnnlg_cuda.text import EOS, Ids
 from rnnlg_cuda.text.lexicon import TextCodec, check_input
 from rnnlg_cuda.writing.lm import continued
 
-DISCOUNT = 0.85  # chosen on the Penn Treebank's validation split
+DISCOUNT = 0.9  # chosen on the Penn Treebank's validation split
 PROMPTS_AT_ONCE = 64
 
 

@@ -9,11 +9,12 @@ from torch import Tensor
 from rnnlg_cuda.decoding.constraints import Tensors
 
 FREE = -1
+DOUBLES = 128  # the kind of a token that may follow itself
 
 
 class Pattern:
     """Each input's sentence fills its places and then ends. A free place never takes a token that the
-    sentence has already used, except to double the one just before it.
+    sentence has already used, except to double the one just before it, if that is one of the `DOUBLES`.
 
     Args:
         kinds: (V), each token's kinds as bits. A token with none never fills a free place.
@@ -51,4 +52,6 @@ class Pattern:
 
     def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
         places, unused, last = state
-        return places.roll(-1, dims=1), unused.scatter_(1, last, 0), tokens[:, None].clone()
+        new = tokens[:, None].clone()
+        kinds = unused.scatter_(1, last, 0).gather(1, new)
+        return places.roll(-1, dims=1), unused.scatter_(1, new, kinds * (kinds >= DOUBLES)), new

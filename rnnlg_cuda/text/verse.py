@@ -76,6 +76,11 @@ class VerseCodec:
         """Each token's tone as a bit. The reserved tokens have none."""
         return np.array([0] * len(RESERVED) + [TONES[tone] for tone in self.tones[len(RESERVED) :]])
 
+    @cached_property
+    def doubles(self) -> np.ndarray:
+        """Whether each token, said twice, is a word."""
+        return np.array([2 * token in self.planner.ranks for token in self.vocabulary.tokens])
+
     def brief(self, keyword: str, before: Sequence[str], length: int) -> Brief:
         earlier = tuple(token for line in before for token in (*self.lexicon.encode(line), EOS))
         return Brief(self.lexicon.encode(keyword), earlier, length)

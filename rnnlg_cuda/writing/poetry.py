@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rnnlg_cuda.decoding import Hypothesis
-from rnnlg_cuda.decoding.patterns import FREE, Pattern
+from rnnlg_cuda.decoding.patterns import DOUBLES, FREE, Pattern
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.models.ensemble import Ensemble
@@ -109,6 +109,7 @@ def _attempts(bundle: Bundle, poem: int, plan: Plan, tones: list[int], lines: li
 
 def _search(bundle: Bundle, n: int, cuda_graphs: bool, attempts: list[Attempt]) -> list[list[Hypothesis]]:
     options, model = bundle.decoding, Ensemble(bundle.writers, [attempt.brief for attempt in attempts])
-    form = Pattern(bundle.codec.kinds, [a.places for a in attempts], [a.used for a in attempts], EOS)
+    kinds = bundle.codec.kinds | DOUBLES * bundle.codec.doubles
+    form = Pattern(kinds, [a.places for a in attempts], [a.used for a in attempts], EOS)
     seeds = [seed_of(attempt[1:], options) for attempt in attempts]
     return search_for(n, model, options, form, seeds, cuda_graphs)

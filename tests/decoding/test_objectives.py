@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rnnlg_cuda.decoding import Hypothesis, beam_search
 from rnnlg_cuda.decoding.consensus import by_consensus
 from rnnlg_cuda.decoding.mutual_information import AntiLanguageModel
-from rnnlg_cuda.decoding.patterns import FREE, Pattern
+from rnnlg_cuda.decoding.patterns import DOUBLES, FREE, Pattern
 
 V, END = 5, 0
 
@@ -55,6 +55,15 @@ def test_a_pattern_gives_the_likeliest_sentence_that_fits(seed):
     assert best(model, constraint=pattern).tokens == max(
         fitting, key=lambda tokens: model.terms(tokens).sum()
     )
+
+
+@pytest.mark.parametrize(("kind", "sentence"), [(1, (1, 2, 3)), (1 | DOUBLES, (1, 1, 2))])
+def test_only_a_marked_token_is_doubled_and_only_once(kind, sentence):
+    model = Bigrams(0)
+    model.logits = torch.tensor([0.0, 9, 5, 3, 0]).repeat(V, 1)
+    model.logits[END, 1] = model.logits[1, 2] = 10
+    pattern = Pattern(np.array([0, kind, 1, 1, 1]), [[(FREE, 1)] * 3], [[]], END)
+    assert best(model, constraint=pattern).tokens == sentence
 
 
 def test_consensus_prefers_what_most_of_the_probability_shares():

@@ -39,7 +39,7 @@ def write_all(results: Path, docs: Path) -> None:
     )
     quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
     tables = quality_tables.all_tables(quality["results"], adaptation["results"])
-    tables |= text_tables.all_tables(text["results"]) | {"texts_machine": machine(text["environment"])}
+    tables |= text_tables.all_tables(text["results"])
     _write("results.md", docs, machine=machine(quality["environment"]), **tables)
     (docs / "images").mkdir(exist_ok=True)
     figures.speed(cpu, docs / "images/speed.png")

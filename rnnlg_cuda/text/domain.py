@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from rnnlg_cuda.text.articles import before_value
 from rnnlg_cuda.text.database import Database, Row
 from rnnlg_cuda.text.lexicon import commonest, saved_vocabulary, tokenise
 from rnnlg_cuda.text.mentions import Phrases, Piece
@@ -15,7 +16,6 @@ from rnnlg_cuda.text.vocabulary import RESERVED, Ids, Sizes, Vocabulary
 NAME, COUNT = "name", "#"
 ANOTHER = "another?"  # requested like a slot, by a user who wants a different entity
 NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-VOWEL_SOUND = re.compile(r" (?!eu|uni|uk|one\b)[aeiou]", re.IGNORECASE)
 ORDINARY = 20  # a word of a name or address is an ordinary word too if it occurs this often elsewhere
 
 
@@ -87,8 +87,9 @@ class Domain:
         for index in ids:
             token = self.vocabulary.tokens[index]
             if index in self.value_tokens:
-                token = " " + values[self.value_tokens[index]]
-                text = re.sub(r"(?<= [Aa])n?$", "n" * bool(VOWEL_SOUND.match(token)), text)
+                value = values[self.value_tokens[index]]
+                start, _, last = text.rpartition(" ")
+                text, token = f"{start} {before_value(last, value)}".rstrip(), " " + value
             elif opening or re.fullmatch(r" i('\w+)?", token):
                 token = " " + token.strip().capitalize()
             text, opening = text + token, token.strip() in (".", "?", "!")

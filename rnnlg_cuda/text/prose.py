@@ -8,6 +8,7 @@ word of a text can be mistaken for a slot token or a reserved one.
 import re
 from collections.abc import Mapping, Sequence
 
+from rnnlg_cuda.text.articles import before_value
 from rnnlg_cuda.text.vocabulary import is_slot_token
 
 _MARKS = r"!-/:-@\[-`{-~¡-©«-±´¶-¸»¿×÷\u2010-\u205e\u20a0-\u20cf\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"
@@ -19,7 +20,6 @@ _TOKEN = re.compile(rf"(\s*)({_WORD}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_WORD})*|[
 
 _CLOSING = frozenset(".,!?;:")
 _ABBREVIATIONS = frozenset(["approx", "etc", "vs", "incl", "tel", "ca"])
-_VOWEL_SOUND = re.compile(r"(?!eu|uni|us[aebu]|uk|ut[aeio]|one\b)[aeiouéè]|hour|honest|8|1[18](?!\d)")
 _QUESTION_OPENERS = re.compile(
     r"(what|which|where|when|who|how|do|does|did|is|are|can|could|would|will|may|shall|should)$"
 )
@@ -51,11 +51,13 @@ def tokenise(text: str, spans: Sequence[tuple[int, int, str]] = ()) -> list[str]
 def detokenise(tokens: Sequence[str], values: Mapping[int, str], english: bool) -> str:
     """Join tokens, with `values` untouched at their positions, and capitalise each sentence.
 
-    In English, `a` or `an` before a value is chosen to suit it.
+    In English, an article before a value is made to suit it.
     """
     text = []
     opening, touching, previous = True, True, ""
     for place, token in enumerate(tokens):
+        if english and place + 1 in values and not (token := before_value(token, values[place + 1])):
+            continue
         word = token.removeprefix("##").removesuffix("@@")
         if not (touching or token.startswith("##") or word in _CLOSING):
             text.append(" ")
@@ -66,8 +68,6 @@ def detokenise(tokens: Sequence[str], values: Mapping[int, str], english: bool) 
             shortened = previous in _ABBREVIATIONS or (len(previous) == 1 and previous.islower())
             opening = not touching and not (word == "." and shortened)
         elif word[:1].isalnum():
-            if english and token in ("a", "an", "A", "An") and place + 1 in values:
-                word = word[0] + ("n" if _VOWEL_SOUND.match(values[place + 1].lower()) else "")
             if (opening and word.islower()) or (english and token == "i"):
                 word = word[0].upper() + word[1:]
             opening = False

@@ -80,6 +80,22 @@ def test_values_come_back_exactly(plain, benchmark_codec, value):
     assert benchmark_codec.readable(act, ids(benchmark_codec, "SLOT_NAME can help")) == f"{value} can help."
 
 
+@pytest.mark.parametrize(
+    ("text", "value", "expected"),
+    [
+        ("the X is near", "the carriage inn", "the carriage inn is near"),
+        ("try a X", "The Eagle", "Try The Eagle"),
+        ("try the X", "Theatre Bar", "Try the Theatre Bar"),
+        ("try a X", "8 bells", "Try an 8 bells"),
+        ("try an X", "usual one", "Try a usual one"),
+        ("try X", "the Eagle", "Try the Eagle"),
+    ],
+)
+def test_an_article_suits_its_value_and_is_not_said_twice(text, value, expected):
+    tokens = text.split()
+    assert prose.detokenise(tokens, {tokens.index("X"): value}, english=True) == expected
+
+
 def test_text_that_looks_like_a_token_stays_text():
     rows = examples([("inform(name=Bo)", "Bo wrote SLOT_NAME and </s>, not Bob.")])
     codec = Codec.fit(rows, "plain", min_count=1)

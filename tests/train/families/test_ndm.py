@@ -97,7 +97,8 @@ def test_a_request_waits_until_something_matches(domain):
 
 
 @pytest.mark.parametrize(
-    ("food", "text"), [("indian", "An indian"), ("thai", "A thai"), ("european", "A european")]
+    ("food", "text"),
+    [("indian", "An indian"), ("thai", "A thai"), ("european", "A european"), ("The East", "The East")],
 )
 def test_the_article_fits_the_value(domain, food, text):
     domain = domain.fitted(["a an"], ["a an"], 1)

@@ -52,11 +52,12 @@ def _table(first: str, rows: Mapping[str, Row], columns: Columns) -> str:
 
 def _translation(found: dict[tuple[str, str], Row]) -> dict[str, str]:
     names = [f"translation-{name}" for name in ("forward-none", "reversed-none", "forward", "default")]
-    rows = {
-        _flags(name, _command(names[-1])): found[name, "default"] | {"greedy": found[name, "greedy"]["bleu"]}
-        for name in names
-    }
-    columns = {"BLEU, greedy": ("greedy", ".3f"), "BLEU, beam 5": ("bleu", ".3f"), "chrF": ("chrf", ".3f")}
+    rows = {_flags(name, _command(names[-1])): found[name, "default"] for name in names}
+    for setting, flags in texts.RUNS[names[-1]][1].items():
+        rows[f"the defaults with `{flags}`"] = {
+            key: found[names[-1], setting][key] for key in ("bleu", "chrf", "bleu_by_length")
+        }
+    columns = {"BLEU": ("bleu", ".3f"), "chrF": ("chrf", ".3f")}
     bands = [f"{b['words']} ({b['sentences']})" for b in found[names[0], "default"]["bleu_by_length"]]
     by_length = [[label, *(f"{b['bleu']:.3f}" for b in row["bleu_by_length"])] for label, row in rows.items()]
     return {

@@ -17,7 +17,7 @@ MMI = {"mmi": "--mmi 0.6"}  # on validation data, the largest weight that left t
 RUNS: dict[str, tuple[str, dict[str, str]]] = {
     "lm-lstm": ("lm --data ptb", {}),
     "translation-default": ("seq2seq --data multi30k", GREEDY),
-    "dialogue-vhred": (f"vhred {DIALOGUE}", MMI),
+    "dialogue-vhred": (f"vhred {DIALOGUE}", {}),
     "dialogue-hred": (f"hred {DIALOGUE}", MMI),
     "poetry": (
         "poetry --data {data}/quatrains",
@@ -25,9 +25,9 @@ RUNS: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "dialogue-alone": (f"hred {DIALOGUE} --context 0", {}),
     "dialogue-flat": (f"seq2seq {DIALOGUE} --hidden 160 --dropout 0.1", {}),
-    "translation-forward": ("seq2seq --data multi30k --encoder forward", GREEDY),
-    "translation-reversed-none": ("seq2seq --data multi30k --encoder reversed --attention none", GREEDY),
-    "translation-forward-none": ("seq2seq --data multi30k --encoder forward --attention none", GREEDY),
+    "translation-forward": ("seq2seq --data multi30k --encoder forward", {}),
+    "translation-reversed-none": ("seq2seq --data multi30k --encoder reversed --attention none", {}),
+    "translation-forward-none": ("seq2seq --data multi30k --encoder forward --attention none", {}),
     "lm-rnn": ("lm --data ptb --kind rnn --layers 1 --learning-rate 0.002", {}),
     "lm-feedforward": ("lm --data ptb --kind feedforward", {}),
     "lm-ngram": ("lm --data ptb --kind ngram", {}),

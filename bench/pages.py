@@ -19,7 +19,8 @@ def _write(name: str, docs: Path, **parts: str) -> None:
 
 
 def write_all(results: Path, docs: Path) -> None:
-    cpu, avx2, texts = (Timings(read_json(results / f"cpu{part}.json")) for part in ("", "-avx2", "-texts"))
+    parts = ("", "-intel", "-avx2", "-texts")
+    cpu, intel, avx2, texts = (Timings(read_json(results / f"cpu{part}.json")) for part in parts)
     gpu = Timings(read_json(results / "cuda.json")) if (results / "cuda.json").exists() else None
     _write(
         "performance.md",
@@ -30,6 +31,8 @@ def write_all(results: Path, docs: Path) -> None:
         cpu_tables=speed_tables.every_work(cpu),
         texts=speed_tables.text_models(texts),
         texts_machine=machine(texts.environment),
+        intel_machine=machine(intel.environment),
+        intel=speed_tables.summary(intel),
         avx2_machine=machine(avx2.environment),
         avx2=speed_tables.summary(avx2),
         gpu_targets=targets.on_gpu(gpu),

@@ -1,4 +1,4 @@
-// A dense layer, x · Wᵀ + b, and the gradients of x and W. Threads take rows.
+// A dense layer, x · Wᵀ + b, and the gradients of x and W.
 #include "matmul.h"
 
 namespace {
@@ -10,7 +10,7 @@ struct Call {
     float *dx, *dweight;
 };
 
-void forward(const Call& call, Scratch& scratch, int threads) {
+void forward_by_rows(const Call& call, Scratch& scratch, int threads) {
     const int64_t H = call.H, V = call.V;
     const PackedWeight weight(scratch, call.weight, {1, V, H}, PackedWeight::FORWARD);
     Right unpadded = weight;
@@ -20,6 +20,26 @@ void forward(const Call& call, Scratch& scratch, int threads) {
         barrier();
         const Range mine = share(call.N);
         matmul(mine.size(), {call.x + mine.begin * H, H}, unpadded, call.out + mine.begin * V, V, {call.bias});
+    });
+}
+
+// An output layer in decoding is too large for the cache, and has few rows to repay a pass over it. So each
+// thread packs a strip of it at a time, and finishes that strip's outputs while both are in the cache.
+constexpr int64_t STRIP = 128;
+
+void forward_by_columns(const Call& call, Scratch& scratch, int threads) {
+    const int64_t H = call.H, V = call.V;
+    Right* const strips = scratch.take<Right>(threads);
+    for (int i = 0; i < threads; ++i) strips[i] = Right(scratch, H, STRIP);
+    in_parallel(threads, [&] {
+        Right strip = strips[thread_index()];
+        const Range mine = share(V, STRIP);
+        for (int64_t v = mine.begin; v < mine.end; v += STRIP) {
+            strip.columns = std::min(STRIP, V - v);
+            for (int64_t n = 0; n < strip.columns; n += LANES)
+                strip.pack_vector(n, call.weight + (v + n) * H, strip.columns - n);
+            matmul(call.N, {call.x, H}, strip, call.out + v, V, {call.bias + v});
+        }
     });
 }
 
@@ -42,6 +62,7 @@ void backward(const Call& call, Scratch& scratch, int threads) {
 }
 
 void run(const Call& call, Scratch& scratch) {
+    const auto forward = call.V > std::max(call.N, 8 * STRIP) ? forward_by_columns : forward_by_rows;
     (call.backward ? backward : forward)(call, scratch, threads_for(call.threads, double(call.N) * call.H * call.V));
 }
 

@@ -114,6 +114,18 @@ Right::Right(const float* data, int64_t stride, int64_t depth, int64_t columns)
     : data(const_cast<float*>(data)), depth(depth), columns(columns), width(panel_width(columns)),
       stride(stride), panel(width * LANES) {}
 
+void Right::pack_vector(int64_t column, const float* rows, int64_t count) const {
+    float* const to = address(0, column);
+    const int64_t K = depth;
+    for (int64_t k = 0; k < K; k += LANES) {
+        vec block[LANES];
+        UNROLLED for (int i = 0; i < LANES; ++i) block[i] = i < count ? load(rows + i * K + k, K - k) : vec{};
+        transpose(block);
+        UNROLLED for (int i = 0; i < LANES; ++i)
+            if (k + i < K) at(to + (k + i) * stride) = block[i];
+    }
+}
+
 void matmul(int64_t rows, Left a, const Right& b, float* out, int64_t out_stride, Start start) {
     const int64_t block_depth = parts(b.depth, parts(b.depth, BLOCK_DEPTH)), span = b.width * LANES;
     for (int64_t m = 0; m < rows; m += BLOCK_ROWS)
@@ -146,15 +158,7 @@ void PackedWeight::pack_transposed() const {
     const Range mine = share(shape.padded_rows(), LINE);
     for (int64_t n = mine.begin; n < mine.end; n += LANES) {
         const int64_t gate = n / padded(H), h = n % padded(H);
-        float* const to = address(0, shape.offset(gate) + h);
-        for (int64_t k = 0; k < K; k += LANES) {
-            vec block[LANES];
-            UNROLLED for (int i = 0; i < LANES; ++i)
-                block[i] = h + i < H ? load(weight + (gate * H + h + i) * K + k, K - k) : vec{};
-            transpose(block);
-            UNROLLED for (int i = 0; i < LANES; ++i)
-                if (k + i < K) at(to + (k + i) * stride) = block[i];
-        }
+        pack_vector(shape.offset(gate) + h, weight + (gate * H + std::min(h, H)) * K, H - h);
     }
 }
 

@@ -27,6 +27,9 @@ struct Right {
         const int64_t v = column / LANES;
         return data + v / width * panel + k * stride + v % width * LANES;
     }
+
+    // Fills the vector of columns at `column` from up to LANES rows of `depth` floats; zeros past `count` rows.
+    void pack_vector(int64_t column, const float* rows, int64_t count) const;
 };
 
 // What a product is added to: nothing, one row (a bias, readable up to a whole vector), or the output itself.

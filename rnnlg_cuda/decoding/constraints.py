@@ -65,7 +65,9 @@ class SlotComplete:
 
     def banned(self, state: Tensors, room: Tensor) -> Tensor:
         table, debt = state
-        return table <= (debt >= room).view(torch.uint8)[:, None]
+        urgent = (debt >= room).view(torch.uint8)[:, None]
+        # On a CPU torch vectorises a comparison only when its result has the operands' type.
+        return torch.le(table, urgent, out=torch.empty_like(table)).view(torch.bool)
 
     def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
         table, debt = state

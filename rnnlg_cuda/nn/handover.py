@@ -14,18 +14,21 @@ FEW_ROWS = 2
 
 
 def _allowed() -> bool:
+    """Ask this before looking at a size: `torch.compile` would guard on the size, and compile again."""
     return backends.mode == "auto" and not torch.compiler.is_compiling()
 
 
 def layer_goes_to_torch(x: Tensor, hidden_size: int) -> bool:
     """For a layer that uses neither `lengths` nor recurrent dropout, which torch lacks."""
-    return x.is_cuda and hidden_size > RESIDENT_HIDDEN and _allowed()
+    return _allowed() and x.is_cuda and hidden_size > RESIDENT_HIDDEN
 
 
 def cell_goes_to_torch(x: Tensor, hidden_size: int) -> bool:
     """On a CPU, one step of a few rows cannot repay packing the weights. Under autocast ours is always
     used, because it keeps the cell state in float32."""
+    if not _allowed():
+        return False
     slower = (
         hidden_size > RESIDENT_HIDDEN if x.is_cuda else x.dim() == 1 or (x.dim() == 2 and len(x) <= FEW_ROWS)
     )
-    return slower and _allowed() and autocast_dtype(x, x.device.type) is None
+    return slower and autocast_dtype(x, x.device.type) is None

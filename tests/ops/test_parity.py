@@ -18,8 +18,8 @@ def test_results_and_gradients_equal_the_reference(backend, operation):
     @settings(max_examples=settings().max_examples // 2 if backend.slow else settings().max_examples * 2)
     @given(problems.strategy(operation, **sizes), st.data())
     def holds(problem, data):
-        frozen = data.draw(st.frozensets(st.sampled_from(problem.differentiable())), "frozen")
-        unused = data.draw(st.frozensets(st.sampled_from(results), max_size=len(results) - 1), "unused")
+        frozen = data.draw(st.frozensets(st.sampled_from(problem.differentiable())), label="frozen")
+        unused = data.draw(st.frozensets(st.sampled_from(results), max_size=len(results) - 1), label="unused")
         parity.check(problem, backend.device, frozen=frozen, unused=unused)
 
     holds()

@@ -9,7 +9,7 @@ from rnnlg_cuda.models import MODELS
 from rnnlg_cuda.models.bundle import Bundle
 from rnnlg_cuda.options import Architecture, Decoding
 from rnnlg_cuda.text import Codec
-from train.cli import COMMANDS
+from train import training_options
 from train.corpora import load_corpus
 from train.families import family_of
 from train.families.acts import encode
@@ -34,6 +34,11 @@ def label(value):
     return ",".join(map(str, value.values())) if isinstance(value, dict) else None
 
 
+def _defaults(command):
+    """Not from `train.cli`, since the GPU tests run without the command line's packages."""
+    return getattr(training_options, command.title(), training_options.Acts)()
+
+
 @cache
 def corpus(command):
     return family_of(command).load({"data": "demo", "seed": 1}, command).share(0.1)
@@ -41,13 +46,13 @@ def corpus(command):
 
 @cache
 def _codec(command):
-    return family_of(command).parts(command, corpus(command), COMMANDS[command][0](), None)[1]
+    return family_of(command).parts(command, corpus(command), _defaults(command), None)[1]
 
 
 def learner(name, hidden=12, dropout=0.0, **layout):
     """A bundle of that one network, and its training and validation splits."""
     command = COMMAND_OF.get(name, name)
-    options = COMMANDS[command][0]()
+    options = _defaults(command)
     architecture = replace(options.architecture, hidden=hidden, dropout=dropout, **layout)
     torch.manual_seed(0)
     made = Bundle.fresh([name], _codec(command), architecture, options.decoding)

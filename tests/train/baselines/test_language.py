@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
-from nltk.lm import KneserNeyInterpolated
-from nltk.util import everygrams
 
 from rnnlg_cuda.options import Searching
 from rnnlg_cuda.text import EOS
 from tests.support import tiny
-from train.baselines.language import DISCOUNT, NgramLm
+
+nltk = pytest.importorskip("nltk")
+
+from nltk.lm import KneserNeyInterpolated  # noqa: E402
+
+from train.baselines.language import DISCOUNT, NgramLm  # noqa: E402
 
 
 @pytest.mark.parametrize("order", [2, 3, 5])
@@ -25,7 +28,7 @@ def test_it_is_nltks_kneser_ney():
     bundle, (train, valid) = tiny.learner("lm")
     stream = [str(token) for ids in [(EOS,), (), *train.sentences] for token in (*ids, EOS)][1:]
     theirs = KneserNeyInterpolated(3, discount=DISCOUNT)
-    theirs.fit([everygrams(stream, max_len=3)], stream)
+    theirs.fit([nltk.everygrams(stream, max_len=3)], stream)
     ours, ids = NgramLm(bundle.codec, 3, train.sentences, Searching()), valid.sentences[0]
     for a, b, c in zip(ids, ids[1:], ids[2:], strict=False):
         assert ours.distribution((a, b))[c] == pytest.approx(theirs.score(str(c), (str(a), str(b))), rel=0.01)

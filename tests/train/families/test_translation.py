@@ -1,12 +1,13 @@
 import json
 
 import pytest
-import sacrebleu
 
 from rnnlg_cuda import Generator
 from rnnlg_cuda.models.bundle import Bundle
 from train.corpora import demos
 from train.families.seq2seq import alignment
+
+sacrebleu = pytest.importorskip("sacrebleu")
 
 SMALL = "--hidden", 32, "--epochs", 15, "--batch-size", 32, "--learning-rate", 0.02, "--dropout", 0.1
 GERMAN, ENGLISH = "Heute hat der alte Fuchs den Hut gefunden.", "The old fox found the hat today."

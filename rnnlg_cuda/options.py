@@ -217,3 +217,11 @@ class PoemDecoding(Searching):
     """For poetry: with regulated, a poem follows one of the corpus's commonest tone patterns."""
     keywords: Literal["forced", "free"] = "forced"
     """For poetry: with forced, each line holds its keyword; with free, the model decides."""
+
+
+@dataclass(frozen=True)
+class AnyDecoding(PoemDecoding, ReplyDecoding, TaskDecoding, Decoding):
+    """How outputs are found. By default as the run was saved."""
+
+    def __post_init__(self) -> None:
+        """They are checked once the run's kind is known."""

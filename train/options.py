@@ -6,17 +6,9 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from rnnlg_cuda.options import Decoding, PoemDecoding, ReplyDecoding, TaskDecoding, check_ranges
+from rnnlg_cuda.options import AnyDecoding, check_ranges
 from train.baselines import HdcOptions, KnnOptions, NgramOptions, TemplateOptions
 from train.recipe import MAX_SEED, Runtime
-
-
-@dataclass(frozen=True)
-class AnyDecoding(PoemDecoding, ReplyDecoding, TaskDecoding, Decoding):
-    """How outputs are found. By default as the run was saved."""
-
-    def __post_init__(self) -> None:
-        """They are checked once the run's kind is known."""
 
 
 @dataclass(frozen=True, kw_only=True)

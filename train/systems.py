@@ -11,13 +11,12 @@ from rnnlg_cuda import InputError
 from rnnlg_cuda.generator import load_ensemble
 from rnnlg_cuda.models import MODELS
 from rnnlg_cuda.models.bundle import FAMILIES, Bundle
-from rnnlg_cuda.options import Searching
+from rnnlg_cuda.options import AnyDecoding, Searching
 from rnnlg_cuda.run_format import CONFIG, read_config
 from rnnlg_cuda.text import Act, parse_act
 from rnnlg_cuda.writing import writing_of
 from train import baselines
 from train.baselines.base import Baseline
-from train.options import AnyDecoding
 from train.placement import placed
 from train.recipe import Runtime
 

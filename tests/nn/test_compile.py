@@ -49,7 +49,7 @@ def test_one_graph_serves_every_length_and_batch(device):
             results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
         for found, expected in zip(*results, strict=True):
             assert_close(found, expected)
-    assert "rnnlg_cuda.sclstm" in str(counter.graphs[0].code)
+    assert "rnnlg_cuda.sclstm" in str(counter.graphs[-1].code)  # Dynamo may abandon a first trace
 
 
 def test_a_compiled_graph_still_checks_host_lengths():

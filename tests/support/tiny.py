@@ -36,7 +36,7 @@ def label(value):
 
 def _defaults(command):
     """Not from `train.cli`, since the GPU tests run without the command line's packages."""
-    return getattr(training_options, command.title(), training_options.Acts)()
+    return getattr(training_options, command.capitalize(), training_options.Acts)()
 
 
 @cache

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -28,10 +28,12 @@ from train.families import Evaluation, Lessons, Pictures, Source, spread
 from train.families.lm import starting_lexicon
 from train.metrics.outputs import read_texts
 from train.metrics.texts import reply_figures, translation_figures
-from train.options import Score
 from train.recipe import PairRecipe
 from train.systems import Neural
 from train.training_options import Train
+
+if TYPE_CHECKING:
+    from train.options import Score
 
 PLOTTED = 600
 
@@ -135,7 +137,7 @@ def evaluate(system: Neural, corpus: Texts[Turns], split: str, n_best: int) -> E
     return Evaluation(lines, outputs, figures, seconds, [("input", "output", "reference"), *shown])
 
 
-def score_file(options: Score) -> None:
+def score_file(options: "Score") -> None:
     corpus = load_pairs(options.data, options.seed, options.languages, dialogue=False)
     notice(*corpus.notices)
     outputs = read_texts(options.outputs, sum(len(turns) - 1 for turns in corpus.splits[options.split]))

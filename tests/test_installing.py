@@ -108,6 +108,9 @@ import importlib, torch, bench.__main__
 from bench import measure, speed, whole_runs
 for suite in speed.SUITES:
     importlib.import_module(f"bench.{suite}")
+from tests.support import tiny
+for name, layout in tiny.VARIANTS:
+    tiny.learner(name, **layout)
 case = whole_runs.epoch_case(torch.device("cpu"), "sclstm", "restaurant")
 measure.check(case)
 print(case.shape["data"])

@@ -19,7 +19,7 @@ Found = TypeVar("Found")
 
 # Logits of one step, in floats: on a CPU about what the cache holds, on a GPU enough to fill the card.
 STEP_FLOATS = {"cpu": 1 << 20, "cuda": 1 << 26}
-FEWEST_ROWS = 320  # a large output layer needs this many to repay reading its weights
+FEWEST_ROWS = 640  # a large output layer needs this many to repay reading its weights
 MOST_ROWS = 1 << 16
 
 

@@ -29,9 +29,11 @@ class Everything(torch.nn.Module):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_one_graph_serves_every_length_and_batch(device):
+def test_one_graph_serves_every_length_and_batch(monkeypatch, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    # A graph cached on disk brings back the guards of whatever code first made it.
+    monkeypatch.setattr("torch._inductor.config.fx_graph_cache", False)
     torch.manual_seed(0)
     model, counter = Everything().to(device), CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)

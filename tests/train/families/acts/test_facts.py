@@ -173,6 +173,13 @@ def test_a_validation_split_is_found_held_out_or_done_without(hotels, tmp_path):
     assert len(load_corpus(str(tiny), 1).valid) == 100
 
 
+def test_a_tiny_corpus_keeps_the_words_that_it_says_once(trained, tmp_path):
+    with (german.write(tmp_path, 30) / "train.jsonl").open("a") as file:
+        print(json.dumps({"act": "abschied()", "text": "Auf Wiedersehen!"}), file=file)
+    run = trained("sclstm", "--data", tmp_path, "--n-best", 1)
+    assert Generator.load(run).generate(["abschied()"]) == ["Auf Wiedersehen!"]
+
+
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
     [

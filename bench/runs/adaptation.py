@@ -17,8 +17,7 @@ def _source(seed: int) -> list[Row]:
 
 def _adapted(share: float, seed: int) -> list[Row]:
     source, rows = f"sclstm-laptop-{seed}", []
-    tag = f"{share}-{seed}"
-    target = f"sclstm --data tv --share {share} --seed {seed} --no-checker --min-count 2"
+    tag, target = f"{share}-{seed}", f"sclstm --data tv --share {share} --seed {seed} --no-checker"
     # Counterfeiting takes its slots and values from the same share of tv, so nothing leaks in.
     fake = FOLDER / f"fake-data-{tag}"
     if not fake.exists():

@@ -31,6 +31,14 @@ def with_checker(codec: Codec, examples: Sequence[Example]) -> Codec:
     )
 
 
+def with_lone_words(codec: Codec, examples: Sequence[Example]) -> Codec:
+    """An act type that occurs once keeps all its words, however rare, since it has no others."""
+    uses = Counter(name for example in examples for name in codec.types(example.act))
+    lone = [example for example in examples if any(uses[name] == 1 for name in codec.types(example.act))]
+    words = {word for example in lone for word in codec.delexicalise(example)}
+    return replace(codec, vocabulary=codec.vocabulary.extended(sorted(words)))
+
+
 def with_phrases(codec: Codec, path: Path | None) -> Codec:
     return corrected(codec, read_text(path), path) if path else codec
 

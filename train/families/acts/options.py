@@ -31,8 +31,6 @@ class ActRecipe(TokenRecipe, ActData):
 
     BEFORE: ClassVar = {"no_checker": True, "phrases": None, "skip_bad_rows": False}
 
-    min_count: int | None = None  # type: ignore[assignment]
-    """Tokens seen less often are unknown, and never generated. By default 2, or 1 for a tiny corpus."""
     no_checker: bool = False
     """Learn no checker. Only copied values are then checked, and acts do not compose."""
     phrases: Path | None = None

@@ -19,8 +19,8 @@ from train.engine.tokens import Encoded, TokenTask, perplexity
 from train.families.acts.aligned import aligned_demo
 from train.families.acts.baselines import BASELINES
 from train.families.acts.baselines.base import ActBaseline
-from train.families.acts.corpus import TINY, Corpus
-from train.families.acts.fitting import with_checker, with_phrases
+from train.families.acts.corpus import Corpus
+from train.families.acts.fitting import with_checker, with_lone_words, with_phrases
 from train.families.acts.loading import NAMES, load_corpus, read_benchmark
 from train.families.acts.metrics import labels_of, score
 from train.families.acts.objective import Discriminative
@@ -67,19 +67,17 @@ class ActTask(TokenTask[Corpus, Codec, TrainActs]):
         if options.architecture.gates_see_act and model != "sclstm":
             raise InputError("--gates-see-act is for sclstm only")
         recipe = options.recipe
-        # In a tiny corpus, all the words of an act type may occur once.
-        min_count = recipe.min_count or (1 if len(corpus.train) < TINY else 2)
         if earlier is None:
-            codec = Codec.fit(corpus.train, corpus.style, min_count, compose=not recipe.no_checker)
+            codec = Codec.fit(corpus.train, corpus.style, recipe.min_count, compose=not recipe.no_checker)
         else:
             _check_style(earlier, corpus)
             if recipe.no_checker and earlier.checker:
                 raise InputError(f"{recipe.init} has a checker, so --no-checker cannot start from it")
             # Discriminative training never sees a new word, so it could not learn one.
-            codec = earlier if recipe.fine_tunes else earlier.extended(corpus.train, min_count)
+            codec = earlier if recipe.fine_tunes else earlier.extended(corpus.train, recipe.min_count)
         # A run with no checker may have learnt joined acts whole, which a codec that composes never asks for.
         if earlier.checker and not recipe.fine_tunes if earlier else not recipe.no_checker:
-            codec = with_checker(codec, corpus.train)
+            codec = with_checker(with_lone_words(codec, corpus.train), corpus.train)
         return with_phrases(codec, recipe.phrases)
 
     def networks(self, model: str, options: TrainActs, earlier: list[str] | None) -> list[str]:

@@ -173,10 +173,10 @@ def test_a_validation_split_is_found_held_out_or_done_without(hotels, tmp_path):
     assert len(load_corpus(str(tiny), 1).valid) == 100
 
 
-def test_a_tiny_corpus_keeps_the_words_that_it_says_once(trained, tmp_path):
+def test_an_act_type_that_occurs_once_keeps_its_words(trained, tmp_path):
     with (german.write(tmp_path, 30) / "train.jsonl").open("a") as file:
         print(json.dumps({"act": "abschied()", "text": "Auf Wiedersehen!"}), file=file)
-    run = trained("sclstm", "--data", tmp_path, "--n-best", 1)
+    run = trained("sclstm", "--data", tmp_path, "--hidden", 32, "--beam", 3, "--epochs", 150)
     assert Generator.load(run).generate(["abschied()"]) == ["Auf Wiedersehen!"]
 
 

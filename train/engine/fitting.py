@@ -80,6 +80,9 @@ def _train(task: Task[Any, Any, Any], name: str, options: Train, source: Source)
             bundle.save_weights(folder)
             metrics = {"backend": placement.backend, "epoch_seconds": [row.pop("seconds") for row in history]}
             system = Neural(bundle.freeze(), placement.graphs)
+            if (tuned := task.tuned(system, learnt)) != bundle.decoding:
+                bundle.decoding = tuned
+                write_config(folder, config | bundle.config())
             close_run(task, folder, system, corpus, options.n_best, metrics | {"history": history})
 
 

@@ -10,7 +10,7 @@ from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.dataset import Dataset
 from rnnlg_cuda.core.family import CodecT, DecodingT, Family
 from rnnlg_cuda.core.run_format import CONFIG
-from rnnlg_cuda.core.system import System
+from rnnlg_cuda.core.system import Neural, System
 from rnnlg_cuda.errors import InputError
 from train.console import Labels, print_figures
 from train.corpora.corpus import Splits
@@ -87,6 +87,10 @@ class Task(ABC, Generic[CorpusT, CodecT, TrainT]):
     def decoding(self, bundle: Bundle[CodecT, Any], split: Any) -> Any:
         """The decoding options that the run keeps, given its training split."""
         return bundle.decoding
+
+    def tuned(self, system: Neural[CodecT, Any], corpus: CorpusT) -> Any:
+        """The same, once the networks are trained, and may be tried on the validation split."""
+        return system.bundle.decoding
 
     def describe(self, split: Any) -> str:
         return f"{len(split):,} examples"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -51,7 +52,12 @@ def rankings(
     """A meaning whose every candidate has a fault is searched once more."""
     generators = [network for network in networks if network.GENERATES]
     found = propose(generators, codec, meanings, options, cuda_graphs)
-    ranked = _ranked(networks, codec, meanings, found, options, cuda_graphs)
+    leading = [0] * len(found)
+    if (width := options.first_beam) and options.decode == "beam" and width < options.beam:
+        narrow = replace(options, beam=width, candidates=width)
+        firsts = propose(generators, codec, meanings, narrow, cuda_graphs)
+        found, leading = list(map(_distinct, firsts, found)), list(map(len, firsts))
+    ranked = _ranked(networks, codec, meanings, found, leading, options, cuda_graphs)
     if options.rerank != "all" or options.constraint != "slots":
         return ranked
     if codec.checker:
@@ -66,14 +72,18 @@ def rankings(
     if codec.checker:  # a sentence that is known to lack a fact is better than one that rambles after it
         searches.append(propose(generators, codec, failed, options, cuda_graphs, demand=False))
     for i, *more in zip(again, *searches, strict=True):
-        known = {hypothesis.tokens: hypothesis for hypothesis in found[i]}
-        for hypothesis in chain(*more):
-            known.setdefault(hypothesis.tokens, hypothesis)
-        found[i] = list(known.values())
-    anew = _ranked(networks, codec, failed, [found[i] for i in again], options, cuda_graphs)
+        found[i] = _distinct(found[i], *more)
+    anew = _ranked(networks, codec, failed, [found[i] for i in again], [0] * len(again), options, cuda_graphs)
     for i, ranking in zip(again, anew, strict=True):
         ranked[i] = ranking
     return ranked
+
+
+def _distinct(*searches: list[Hypothesis]) -> list[Hypothesis]:
+    known: dict[Ids, Hypothesis] = {}
+    for hypothesis in chain(*searches):
+        known.setdefault(hypothesis.tokens, hypothesis)
+    return list(known.values())
 
 
 def _ranked(
@@ -81,9 +91,11 @@ def _ranked(
     codec: Codec,
     meanings: Sequence[Meaning],
     found: list[list[Hypothesis]],
+    leading: list[int],
     options: ActDecoding,
     cuda_graphs: bool,
 ) -> list[Ranking]:
+    """With a checker, so many `leading` hypotheses of each meaning go before the rest, whatever they cost."""
     checking = codec.checker is not None and options.rerank == "all"
     owners = [meaning for meaning, hypotheses in zip(meanings, found, strict=True) for _ in hypotheses]
     sentences = [hypothesis.tokens for hypotheses in found for hypothesis in hypotheses]
@@ -100,9 +112,11 @@ def _ranked(
         risks = (risk_under(hypotheses, DRAWS) for hypotheses in found)
         costs += [options.consensus * risk(h) for risk, some in zip(risks, found, strict=True) for h in some]
     ranked, first = [], 0
-    for meaning, hypotheses in zip(meanings, found, strict=True):
+    for meaning, hypotheses, lead in zip(meanings, found, leading, strict=True):
         own = costs[first : first + len(hypotheses)].tolist()
         order = sorted(range(len(own)), key=own.__getitem__)
+        if lead and checking:
+            order.sort(key=lead.__le__)
         scored = [(hypotheses[index].tokens, -own[index]) for index in order]
         ranked.append(Ranking(codec, meaning, scored, options, checking))
         first += len(hypotheses)

@@ -30,6 +30,9 @@ class ActDecoding(SlotDecoding):
     """For acts: the weight of an act classifier's score in the ranking, if the run has one."""
     consensus: float = 0.0
     """For acts: the weight in the ranking of what a candidate shares with the others."""
+    first_beam: int | None = None
+    """For acts: what a beam this narrow finds ranks first, if it has no fault; 0 for no such search. By
+    default training decides, on the validation split."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,6 +40,7 @@ class ActDecoding(SlotDecoding):
         check_ranges(
             self,
             candidates=(1, 1000),
+            first_beam=(0, 1000),
             max_length=(34, 5000),
             backward_weight=weight,
             consensus=weight,

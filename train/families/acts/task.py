@@ -27,6 +27,7 @@ from train.families.acts.objective import Discriminative
 from train.families.acts.options import Fit, TrainActs, UseFlags
 from train.families.acts.references import references_of
 from train.families.acts.report import count_unseen
+from train.families.acts.tuning import with_first_beam
 
 
 def _check_style(codec: Codec, corpus: Corpus) -> None:
@@ -105,6 +106,9 @@ class ActTask(TokenTask[Corpus, Codec, TrainActs]):
                 network, losses, bundle.codec, splits, options.recipe, bundle.decoding, graphs
             )
         return super().objective(bundle, network, losses, splits, options, graphs)
+
+    def tuned(self, system: Neural[Codec, ActDecoding], corpus: Corpus) -> ActDecoding:
+        return with_first_beam(system, corpus)
 
     def evaluate(
         self, system: System[Codec, ActDecoding], corpus: Corpus, split: str, n_best: int

@@ -10,6 +10,7 @@ from bench.runs import german, judge
 from rnnlg_cuda import Generator, InputError
 from rnnlg_cuda.families.acts.text.notation import Example, parse_act
 from train.corpora import Corpus, load_corpus
+from train.families.acts import tuning
 from train.metrics import score
 
 COMPOSED = "composed from parts of the act"
@@ -162,6 +163,31 @@ def test_consensus_changes_only_the_order(demo_run):
     generator, acts = Generator.load(demo_run), ["inform(name=A;food=Thai;area=Soho)"]
     plain, agreed = ([c.text for c in generator.candidates(acts, 30, consensus=w)[0]] for w in (0, 10))
     assert plain != agreed and sorted(plain) == sorted(agreed)
+
+
+def test_what_a_narrow_beam_finds_ranks_first(hotel_run, hotels):
+    generator = Generator.load(hotel_run)
+    acts = [example.act.source for example in load_corpus(str(hotels), 1).test]
+    narrow = generator.candidates(acts, beam=1, candidates=1)
+    both, wide = generator.candidates(acts, 5, first_beam=1), generator.candidates(acts, 5)
+    passing = [i for i, (one,) in enumerate(narrow) if not one.problems]
+    assert [both[i][0].text for i in passing] == [narrow[i][0].text for i in passing]
+    assert any(both[i][0].text != wide[i][0].text for i in passing)
+    assert [len(one) for one in both] == [len(one) for one in wide]
+    assert [one[0].problems for one in both] == [one[0].problems for one in wide]
+
+
+@pytest.mark.parametrize(
+    ("gain", "flags", "kept"), [(-1, [], 3), (1, [], None), (-1, ["--first-beam", 0], 0)]
+)
+def test_training_keeps_a_narrow_beam_only_if_it_gains(
+    rnnlg, hotel_run, tmp_path, monkeypatch, gain, flags, kept
+):
+    monkeypatch.setattr(tuning, "FEWEST_ACTS", 10)
+    monkeypatch.setattr(tuning, "GAIN", gain)
+    run = shutil.copytree(hotel_run, tmp_path / "run")
+    rnnlg("sclstm", "--resume", "--out", run, *flags)
+    assert json.loads((run / "config.json").read_text())["decoding"]["first_beam"] == kept
 
 
 def test_a_validation_split_is_found_held_out_or_done_without(hotels, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ import torch
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.dataset import SCORING_ROWS, SCORING_STEPS, spans
 from rnnlg_cuda.core.ensemble import Ensemble
+from rnnlg_cuda.core.network import Network
 from rnnlg_cuda.core.search import in_batches, search_for, seed_of
 from rnnlg_cuda.core.sentences import Sentences
 from rnnlg_cuda.decoding import SlotComplete
@@ -35,20 +37,42 @@ class DialogueState(NamedTuple):
     cue: Cue
 
 
+# The dialogue that a network last had alone, and its state. In a chat the next one only adds an exchange.
+_LATEST: WeakKeyDictionary[Network, tuple[Turns, DialogueState]] = WeakKeyDictionary()
+
+
 def states_of(bundle: NdmBundle, inputs: Sequence[Turns]) -> list[DialogueState]:
-    states = []
-    for turns, updates in zip(inputs, tracked(bundle, inputs), strict=True):
-        situation = Situation(bundle.codec)
-        for system, user, update in zip(("", *turns[1::2]), turns[::2], updates, strict=True):
-            situation = situation.after_system(system).after_user(user, update)
-        states.append(DialogueState(situation, situation.cue(system, user)))
-    return states
+    if len(inputs) != 1:
+        start, found = Situation(bundle.codec), zip(inputs, tracked(bundle, inputs), strict=True)
+        return [_after(start, _exchanges(turns), updates) for turns, updates in found]
+    turns, owner = tuple(inputs[0]), bundle.networks[0]
+    start, exchanges = Situation(bundle.codec), _exchanges(turns)
+    before, state = _LATEST.get(owner, (None, None))
+    if state and before == turns[:-2] and state.situation.domain is bundle.codec:
+        start, exchanges = state.situation, exchanges[-1:]
+    _LATEST[owner] = turns, (state := _after(start, exchanges, _updates(bundle, exchanges)))
+    return [state]
+
+
+def _exchanges(turns: Turns) -> list[tuple[str, str]]:
+    """Each turn of the user's, after the system's turn before it."""
+    return list(zip(("", *turns[1::2]), turns[::2], strict=False))
+
+
+def _after(situation: Situation, exchanges: list[tuple[str, str]], updates: list[Update]) -> DialogueState:
+    for (system, user), update in zip(exchanges, updates, strict=True):
+        situation = situation.after_system(system).after_user(user, update)
+    return DialogueState(situation, situation.cue(system, user))
+
+
+def tracked(bundle: NdmBundle, dialogues: Sequence[Turns]) -> list[list[Update]]:
+    """What the trackers make of each of the user's turns."""
+    remaining = iter(_updates(bundle, [pair for turns in dialogues for pair in _exchanges(turns)]))
+    return [[next(remaining) for _ in turns[::2]] for turns in dialogues]
 
 
 @torch.no_grad()
-def tracked(bundle: NdmBundle, dialogues: Sequence[Turns]) -> list[list[Update]]:
-    """What the trackers make of each of the user's turns."""
-    pairs = [pair for turns in dialogues for pair in zip(("", *turns[1::2]), turns[::2], strict=False)]
+def _updates(bundle: NdmBundle, pairs: list[tuple[str, str]]) -> list[Update]:
     trackers = [network for network in bundle.networks if isinstance(network, Tracker)]
     updates: list[Update] = []
     every = [Exchange.of(bundle.codec, *pair) for pair in pairs]
@@ -60,10 +84,9 @@ def tracked(bundle: NdmBundle, dialogues: Sequence[Turns]) -> list[list[Update]]
         votes = torch.stack([tracker.logits(batch).softmax(dim=2) for tracker in trackers]).mean(dim=0)
         chances, chosen = votes.max(dim=2)
         updates += map(Exchange.update, exchanges, chosen.tolist(), chances.tolist())
-    remaining = (
+    return [
         one._replace(another=asks_for_another(user)) for one, (_, user) in zip(updates, pairs, strict=True)
-    )
-    return [[next(remaining) for _ in turns[::2]] for turns in dialogues]
+    ]
 
 
 def best_ids(

@@ -41,6 +41,19 @@ def test_it_succeeds_with_tracked_beliefs(run, figures):
     assert found["corpus_success_percent"] == 100 and found["foreign_details"] == 0
 
 
+def test_a_dialogue_that_grows_is_tracked_one_exchange_at_a_time(run, monkeypatch):
+    generator, turns, dialogues, replies, read = Generator.load(run), [], [], [], []
+    of = Exchange.of
+    monkeypatch.setattr(Exchange, "of", lambda domain, *pair: read.append(pair[1]) or of(domain, *pair))
+    for said in SCENARIO:
+        dialogues.append((*turns, said))
+        replies += generator.generate(dialogues[-1:])
+        turns += [said, replies[-1]]
+    assert read == SCENARIO
+    assert replies == generator.generate(dialogues)
+    assert generator.generate(dialogues[1:2]) == replies[1:2]
+
+
 def test_chat_finds_no_match_narrows_down_and_gives_details(run, rnnlg):
     none, several, offer, details, _, again = rnnlg(
         "chat", run, stdin="\n".join([*SCENARIO, "/reset", SCENARIO[1]])

@@ -11,6 +11,7 @@ from train.corpora.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header,
 
 DELIMITERS = ",\t;|"
 NONE = "\x1f"  # stands as the delimiter of a table with one column
+FENCE = "```"  # round a table that was pasted from Markdown
 
 csv.field_size_limit(1 << 30)  # the file's own limit is enough, and a cell may hold a whole document
 
@@ -21,6 +22,8 @@ def table_records(text: str, schema: Schema, path: Path, notices: list[str]) -> 
     if any(re.search(r"\w", line) for line in lines[:start]):
         notices.append(f"{path}: the table starts on line {start + 1}; what is above it was passed over")
     body = "\n".join(lines[start:])
+    if any(line.startswith(FENCE) for line in lines[:start]):
+        body = body.rstrip().removesuffix("\n" + FENCE)
     if header and all(len(name) > 1 and name[0] == name[-1] == "'" for name in header):
         rows, header = _single_quoted(body, delimiter, start), [name[1:-1].strip() for name in header]
     else:

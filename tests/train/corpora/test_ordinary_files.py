@@ -203,12 +203,19 @@ TEXTS = [f'Line {n}, with "marks"; and more.' for n in range(30)]
         ("a.csv", exported([("text", ""), *((text, "") for text in TEXTS)], ";")),
         ("a.csv", exported([["Text"], ("id", "sentence"), *enumerate(TEXTS)])),
         ("a.tsv", typed([text] for text in ["text", *TEXTS])),
+        ("a.tsv", typed([text] for text in ["```tsv", "text", *TEXTS, "```", ""])),
         ("a.xlsx", {"Notes": [["My notes"], [], ["Text"], *([text] for text in TEXTS)]}),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_table_of_one_column(saved, name, content):
     assert every(load_lines(str(saved(name, content)))) == sorted(TEXTS)
+
+
+def test_a_markdown_fence_is_no_row(saved):
+    assert read_database(saved("db.csv", "```csv\r\nname,food\r\nMill,thai\r\n```\r\n"), []) == [
+        {"name": "Mill", "food": "thai"}
+    ]
 
 
 def test_a_workbook_with_a_title_a_margin_and_a_second_sheet(saved):

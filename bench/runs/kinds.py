@@ -34,7 +34,7 @@ RUNS = {
     "harbour": "selective",
     **{f"robocup-{seed}": f"{ROBOCUP} --seed {seed}" for seed in SEEDS},
     **{f"robocup-none-{seed}": f"{ROBOCUP} --seed {seed} --selector none" for seed in SEEDS},
-    "weathergov": f"selective --data {DATA}/weathergov",
+    "weathergov": f"selective --data {DATA}/weathergov --epochs 40 --hidden 128 --ensemble 3",
     "flickr8k": CAPTION,
     "flickr8k-none": f"{CAPTION} --attention none",
     "unipen": HANDWRITING,

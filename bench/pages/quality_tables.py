@@ -16,7 +16,7 @@ def medians(rows: list[Row], **wanted: Any) -> dict[str, float]:
     found = [row for row in rows if wanted.items() <= row.items()]
     return {
         key: median(row[key] for row in found)
-        for key in ("bleu", "best_bleu", "slot_error_percent")
+        for key in ("bleu", "best_bleu", "slot_error_percent", "consensus")
         if key in found[0]
     }
 
@@ -50,16 +50,20 @@ def _figures(found: dict[str, float]) -> str:
 
 
 def _best(rows: list[Row]) -> str:
-    stages = {"ensemble": "After the first command", "best": "After the second"}
+    stages = {"ensemble": "After the first command", "best": "After the second", "consensus": "With consensus"}
     found = {stage: [medians(rows, setting=stage, data=data) for data in quality.DOMAINS] for stage in stages}
-    lines = [[label, *map(_figures, found[stage])] for stage, label in stages.items()]
-    if all("best_bleu" in one for one in found["best"]):
-        lines.append(["Its best output alone", *(f"{one['best_bleu']:.4f}" for one in found["best"])])
+    last = found["consensus"]
     goals = [
         f"{goal:.3f}" if one["bleu"] >= goal else f"**{goal:.3f}, missed**"
-        for one, goal in zip(found["best"], BEST_GOALS, strict=True)
+        for one, goal in zip(last, BEST_GOALS, strict=True)
     ]
-    return table(["", *quality.DOMAINS], [*lines, ["The project's goal", *goals]])
+    lines = [
+        *([label, *map(_figures, found[stage])] for stage, label in stages.items()),
+        ["The project's goal", *goals],
+        ["Its `--consensus`", *(f"{one['consensus']:g}" for one in last)],
+        ["Its best output alone", *(f"{one['best_bleu']:.4f}" for one in last)],
+    ]
+    return table(["", *quality.DOMAINS], lines)
 
 
 def _facts(rows: list[Row]) -> str:

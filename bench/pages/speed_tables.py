@@ -94,6 +94,18 @@ def text_models(timings: Timings) -> str:
     return table(["Work", "Shape", "Target", "ms", "Speed-up", "Output products"], rows)
 
 
+def handwriting(timings: Timings) -> str:
+    rows = [
+        [
+            ", ".join(f"{key} = {value}" for key, value in runs[0].raw["shape"].items()),
+            " / ".join(f"{one.ms():.0f}" for one in runs),
+            *(" / ".join(f"{one.speedup(peer):.2f}×" for one in runs) for peer in ("loop", "plain")),
+        ]
+        for runs in _shapes(timings, "handwriting step")
+    ]
+    return table(["Shape", "ms", "Against the cell as a loop", "Against plain PyTorch"], rows)
+
+
 def summary(timings: Timings) -> str:
     rows = []
     for work in dict.fromkeys(one.raw["work"] for one in timings.all):

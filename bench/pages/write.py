@@ -5,6 +5,7 @@ from string import Template
 
 from bench.pages import (
     figures,
+    kind_tables,
     more_text_tables,
     quality_tables,
     scan_tables,
@@ -33,7 +34,8 @@ def _gpu_tables(gpu: Timings) -> str:
 
 
 def write_all(results: Path, docs: Path) -> None:
-    cpu, avx2, texts = (Timings(read_json(results / f"cpu{part}.json")) for part in ("", "-avx2", "-texts"))
+    parts = "", "-avx2", "-texts", "-handwriting"
+    cpu, avx2, texts, handwriting = (Timings(read_json(results / f"cpu{part}.json")) for part in parts)
     optional = results / "cuda.json", results / "cpu-no-kernels.json"
     gpu, no_kernels = (Timings(read_json(path)) if path.exists() else None for path in optional)
     others = other_model_tables(results)
@@ -48,6 +50,8 @@ def write_all(results: Path, docs: Path) -> None:
         **others,
         texts=speed_tables.text_models(texts),
         texts_machine=machine(texts.environment),
+        handwriting=speed_tables.handwriting(handwriting),
+        handwriting_machine=machine(handwriting.environment),
         gpu_targets=targets.on_gpu(gpu),
         gpu_tables=_gpu_tables(gpu) if gpu else "**Nothing has been measured on a GPU.**",
     )
@@ -74,6 +78,7 @@ def write_all(results: Path, docs: Path) -> None:
     facts = read_json(path)["results"] if (path := results / "facts.json").exists() else []
     tables = quality_tables.all_tables(quality["results"], adaptation["results"], facts)
     tables |= text_tables.all_tables(text["results"])
+    tables |= kind_tables.all_tables(results / "kinds.json")
     tables["more_texts"] = more_text_tables.more_texts(results / "more_texts.json")
     _write("results.md", docs, machine=machine(quality["environment"]), **tables)
     (docs / "images").mkdir(exist_ok=True)

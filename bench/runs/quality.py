@@ -10,8 +10,9 @@ NEURAL, BASELINES = ("encdec", "hlstm", "sclstm"), ("hdc", "knn", "ngram")
 
 LIKE_FOR_LIKE = "--constraint none --rerank categorical --beam 20 --candidates 20"
 # Each was chosen on the validation splits.
-BEST_FIRST = "--ensemble 3 --rerankers backward --epochs 40 --weight-decay 0.2 --no-checker"
+BEST_FIRST = "--ensemble 3 --rerankers backward --epochs 40 --weight-decay 0.2"
 BEST_SECOND = "--objective discriminative --epochs 2"
+CONSENSUS = (0, 0.01, 0.02)
 
 # BLEU and slot error in percent, from the RNNLG toolkit's table.
 PUBLISHED: dict[str, list[tuple[float, float | None]]] = {
@@ -46,11 +47,13 @@ def _with_lists(model: str, data: str, seed: int) -> list[Row]:
 
 
 def _best(data: str, seed: int) -> list[Row]:
-    first = f"ensemble-{data}-{seed}"
+    first, second = f"ensemble-{data}-{seed}", f"best-{data}-{seed}"
     stages = {
         "ensemble": trained(first, f"sclstm --data {data} --seed {seed} {BEST_FIRST}"),
-        "best": trained(f"best-{data}-{seed}", f"sclstm --init {FOLDER / first} --seed {seed} {BEST_SECOND}"),
+        "best": trained(second, f"sclstm --init {FOLDER / first} --seed {seed} {BEST_SECOND}"),
     }
+    weight = max(CONSENSUS, key=lambda one: evaluated(second, f"--split valid --consensus {one}")["bleu"])
+    stages["consensus"] = evaluated(second, f"--consensus {weight}") | {"consensus": weight}
     return [_row(setting, "sclstm", data, seed, figures) for setting, figures in stages.items()]
 
 

@@ -26,7 +26,7 @@ FOLDED = {
     "sclstm": "sclstm",
 }
 FRIENDS = "hred --data {data}/friends --max-vocabulary 3000 --hidden 96 --epochs 6 --decode greedy"
-TALK = "hred --data {data}/self-dialogue --share 0.1 --max-vocabulary 4000 --hidden 128 --epochs 3"
+TALK = "hred --data {data}/self-dialogue --share 0.3 --max-vocabulary 4000 --hidden 128 --epochs 4"
 
 # Each job's runs, in the order in which they need each other. The cheapest job is first.
 JOBS = {

@@ -69,7 +69,7 @@ class TrainOnPairs(Train):
     @property
     def schedule(self) -> Schedule:
         return (
-            Schedule(epochs=6, peak_rate=1e-3, fewest_updates=1) if self.recipe.reinforce else self.SCHEDULE
+            Schedule(epochs=3, peak_rate=1e-3, fewest_updates=1) if self.recipe.reinforce else self.SCHEDULE
         )
 
 

@@ -3,11 +3,11 @@
 The model that training started from judges each reply a to a turn q. With N for a number of tokens:
 
     ease of answering  r1 = -mean over the dull replies s of log p(s | a) / N_s
-    new information    r2 = -log cos(the encoding of a, that of the same speaker's last turn)
-    coherence          r3 = log p(a | context) / N_a + log p(q | a) / N_q
+    new information    r2 = -log of the largest cosine of a's encoding with that of a recent turn
+    coherence          r3 = log p(a | q) - log p(a), which is log p(q | a) - log p(q)
 
-The paper trains a second model for p(q | a). Here it is p(a | q) p(q) / p(a), since a dialogue model also
-learns to speak with no context.
+Each is scaled to the same spread before it is weighted. The paper's coherence also has log p(a | q) / N_a,
+which a reply can raise by looping. Here a cost for drifting from the judge keeps the language intact.
 """
 
 import math
@@ -33,9 +33,11 @@ from train.engine.objectives import LossFunction, Plan
 from train.families.seq2seq.examples import encode
 from train.families.seq2seq.simulation import is_dull, openings, simulate, simulated_figures
 
-WEIGHTS = (0.25, 0.25, 0.5)  # the paper's, for r1, r2 and r3
+WEIGHTS = (0.1, 0.4, 0.5)  # for r1, r2 and r3, chosen on validation data
+DRIFT = 0.1  # the cost of each nat by which a reply has become likelier than it is to the judge
 DULL_REPLIES = 8
-LEAST_COSINE = 0.05  # r2 would be infinite at a right angle
+RECENT = 4  # turns that a reply should not repeat
+LEAST_COSINE = 0.5  # below this r2 gains no more, or a reply with no content would earn the most
 ROLLOUTS = 4  # conversations from each opening. Each one's baseline is the mean return of the others
 TURNS = (2, 5)  # simulated replies in a conversation, at the start of training and at its end
 DISCOUNT = 0.5
@@ -53,25 +55,29 @@ def dull_replies(dialogues: Sequence[Turns]) -> list[str]:
 
 
 @torch.no_grad()
-def rewards(
-    judge: TextGenerator, dull: Sequence[Ids], histories: Sequence[Context], contexts: Sequence[Context]
-) -> np.ndarray:
-    """(3,N), for the last turn of each history. `contexts` are what the network read of the turns before."""
+def rewards(judge: TextGenerator, dull: Sequence[Ids], histories: Sequence[Context]) -> np.ndarray:
+    """(3,N), for the last turn of each history."""
 
     def log_p(conditions: Sequence[Context], sentences: Sequence[Ids]) -> np.ndarray:
         return -Sentences(judge, conditions, sentences).nll(judge)
 
-    def tokens(sentences: Sequence[Ids]) -> np.ndarray:
-        return np.array([len(sentence) + 1 for sentence in sentences])
+    def encoding(back: int) -> Tensor:
+        """The opening stands for any turn before it."""
+        return judge.encoding(judge.inputs([(h[-1 - back :][0],) for h in histories]))
 
-    a, q, nothing = [h[-1] for h in histories], [h[-2] for h in histories], [()] * len(histories)
+    a = [h[-1] for h in histories]
     answers = log_p([(reply,) for reply in a for _ in dull], [*dull] * len(a)).reshape(len(a), -1)
-    # A speaker's first reply has no turn of their own before it, and is compared with the opening.
-    now, before = (judge.encoding(judge.inputs([(h[-n:][0],) for h in histories])) for n in (1, 3))
-    cosine = cosine_similarity(now, before).clamp(min=LEAST_COSINE).double().cpu().numpy()
-    backward = log_p([(turn,) for turn in q], a) + log_p(nothing, q) - log_p(nothing, a)
-    coherence = log_p(contexts, a) / tokens(a) + backward / tokens(q)
-    return np.stack([-(answers / tokens(dull)).mean(axis=1), -np.log(cosine), coherence])
+    ease = -(answers / [len(reply) + 1 for reply in dull]).mean(axis=1)
+    turns = torch.stack(list(map(encoding, range(RECENT + 1))))
+    cosine = cosine_similarity(turns[:1], turns[1:], dim=2).amax(dim=0).clamp(min=LEAST_COSINE)
+    coherence = log_p([h[-2:-1] for h in histories], a) - log_p([()] * len(a), a)
+    return np.stack([ease, -np.log(cosine.double().cpu().numpy()), coherence])
+
+
+def combined(parts: np.ndarray, replies: Sequence[Ids]) -> np.ndarray:
+    """A reply that had to be cut off, as a looping one is, gets the worst reward."""
+    gained = np.array(WEIGHTS) @ (parts / (parts.std(axis=1, keepdims=True) + 1e-6))
+    return np.where([len(reply) + 1 >= LONGEST_REPLY for reply in replies], gained.min(), gained)
 
 
 def advantages(gained: np.ndarray) -> np.ndarray:
@@ -119,10 +125,11 @@ class Reinforcement:
             read = [self.made.window(history, lambda ids: ids) for history in histories]
             histories = [(*h, reply) for h, reply in zip(histories, self._sampled(read), strict=True)]
             states, contexts = states + histories, contexts + read
-        gained = np.array(WEIGHTS) @ rewards(self.judge, self.dull, states, contexts)
-        better = advantages(gained.reshape(turns, len(rows), ROLLOUTS)).ravel()
-        said = Sentences(self.network, contexts, [state[-1] for state in states])
+        said = Sentences(self.network, contexts, replies := [state[-1] for state in states])
         nll = self._nll(said, np.arange(len(said)))
+        drift = Sentences(self.judge, contexts, replies).nll(self.judge) - nll.detach().double().cpu().numpy()
+        gained = combined(rewards(self.judge, self.dull, states), replies) - DRIFT * drift
+        better = advantages(gained.reshape(turns, len(rows), ROLLOUTS)).ravel()
         real = self._nll(self.real, torch.randint(len(self.real), (len(histories),)).numpy())
         return (nll * nll.new_tensor(better / (better.std() + 1e-6))).mean() + ANCHOR * real.mean()
 

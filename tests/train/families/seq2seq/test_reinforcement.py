@@ -43,14 +43,23 @@ def test_each_reward_prefers_what_it_is_for(start):
     def rewards(*turns):
         ids = tuple(map(bundle.codec.target.encode, turns))
         dull = [bundle.codec.target.encode("Goodbye!")]
-        return reinforcement.rewards(bundle.networks[0], dull, [ids], [ids[:-1]])[:, 0]
+        return reinforcement.rewards(bundle.networks[0], dull, [ids])[:, 0]
 
     before = "I like jazz.", "What should I do today?"
     fitting, closing, again = (
         rewards(*before, a) for a in ("Why not enjoy some jazz?", "Thanks, goodbye.", before[0])
     )
-    assert fitting[0] > closing[0] and fitting[2] > closing[2]
+    assert fitting[0] > closing[0]
+    asked = "Shall we talk about music?", "Yes, I love music. What kind do you like?"
+    assert rewards(*asked, "Mostly jazz.")[2] > max(0, rewards(*asked, "Thanks, goodbye.")[2])
     assert again[1] == pytest.approx(0, abs=1e-5) and fitting[1] > 0.01
+    assert rewards(*before, before[1])[1] == pytest.approx(0, abs=1e-5)  # an echo of the other speaker
+
+
+def test_no_reward_wins_by_its_scale_and_a_reply_that_is_cut_off_gets_the_worst():
+    parts = np.array([[0, 0, 900.0, 900], [0, 2, 0, 2], [0.02, 0, 0, 0.02]])
+    replies = [(5,), (5,), (5,), (5,) * (reinforcement.LONGEST_REPLY - 1)]
+    assert reinforcement.combined(parts, replies) == pytest.approx([1, 0.8, 0.2, 0.2], abs=1e-3)
 
 
 def test_the_policy_follows_its_reward(start, rnnlg, tmp_path, monkeypatch):
@@ -61,7 +70,7 @@ def test_the_policy_follows_its_reward(start, rnnlg, tmp_path, monkeypatch):
     monkeypatch.setattr(
         reinforcement,
         "rewards",
-        lambda _, dull, said, read: np.array([[1.0 * (word in h[-1]) for h in said]] * 3),
+        lambda _, dull, said: np.array([[1.0 * (word in h[-1]) for h in said]] * 3),
     )
     monkeypatch.setattr(reinforcement.Reinforcement, "validate", lambda self: next(figures))
     flags = "--epochs", 20, "--learning-rate", 0.03, "--device", "cpu"

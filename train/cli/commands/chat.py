@@ -9,7 +9,7 @@ from train.console import notice
 
 __all__ = ["run", "saved_defaults"]
 
-REMEMBERED = 200  # turns; even, so that the first is the user's
+REMEMBERED = 200  # turns, at least; even, so that the first is the user's
 
 
 def run(name: str, options: Chat) -> None:
@@ -38,5 +38,7 @@ def run(name: str, options: Chat) -> None:
                     notice(f"that turn was passed over: {error}")
                 else:
                     reply = system.lines([read], 1)[0][0]
-                    turns = [*turns, said, reply][-REMEMBERED:]
+                    turns += [said, reply]
+                    if len(turns) > 2 * REMEMBERED:  # seldom, since ndm must then track them all afresh
+                        del turns[:-REMEMBERED]
             print(one_line(reply), flush=True)

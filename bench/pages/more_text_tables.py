@@ -9,7 +9,7 @@ from rnnlg_cuda.core.run_format import read_json
 FORMATS = {
     "bleu": "BLEU {:.3f}",
     "f1": "F1 {:.1f}",
-    "perplexity": "perplexity {:.1f}",
+    "perplexity": "perplexity {:.2f}",
     "simulated_turns": "{:.2f} simulated turns",
     "simulated_distinct_2": "their distinct-2 {:.3f}",
     "distinct_2": "test replies' distinct-2 {:.4f}",

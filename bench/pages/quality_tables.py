@@ -50,7 +50,11 @@ def _figures(found: dict[str, float]) -> str:
 
 
 def _best(rows: list[Row]) -> str:
-    stages = {"ensemble": "After the first command", "best": "After the second", "consensus": "With consensus"}
+    stages = {
+        "ensemble": "After the first command",
+        "best": "After the second",
+        "consensus": "With consensus",
+    }
     found = {stage: [medians(rows, setting=stage, data=data) for data in quality.DOMAINS] for stage in stages}
     last = found["consensus"]
     goals = [

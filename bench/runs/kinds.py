@@ -23,7 +23,7 @@ from train.families.selective.metrics import record_figures
 
 DATA = os.environ.get("RNNLG_DATA", "data")
 ROBOCUP, CAPTION = (
-    f"selective --data {DATA}/robocup",
+    f"selective --data {DATA}/robocup --epochs 25",
     f"caption --data {DATA}/flickr8k --image-size 160 --epochs 4",
 )
 HANDWRITING = f"handwriting --data {DATA}/unipen --longest 50 --epochs 16"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench.pages.markdown import NOT_MEASURED, table
+from bench.pages.markdown import table
 from bench.runs.more_texts import FOLDED, JOBS
 from rnnlg_cuda.core.run_format import read_json
 
@@ -39,12 +39,12 @@ def _figure(key: str, value: float) -> str:
 
 
 def more_texts(path: Path) -> str:
-    found = {row["run"]: row for row in read_json(path)["results"]} if path.exists() else {}
+    found = {row["run"]: row for row in read_json(path)["results"]}
     commands = {name: command for job in JOBS.values() for name, command in job.items()}
     commands |= {f"bagel-{name}": f"{command} --data bagel" for name, command in FOLDED.items()}
     rows = []
     for name, (keys, goal) in SHOWN.items():
         label = f"`{commands[name].replace('{data}/', '')}`" if name in commands else "A treebank PCFG"
-        figures = [_figure(key, found[name][key]) for key in keys] if name in found else []
-        rows.append([label, ", ".join(figures) or NOT_MEASURED, goal])
+        figures = [_figure(key, found[name][key]) for key in keys]
+        rows.append([label, ", ".join(figures), goal])
     return table(["Run", "Test figures", "Goal"], rows)

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import Any
 
-from bench.pages.markdown import NOT_MEASURED, table
+from bench.pages.markdown import table
 from bench.runs import adaptation, quality
 from bench.runs.jobs import Row
 
@@ -26,8 +26,6 @@ def _cell(bleu: float, error: float | None) -> str:
 
 
 def _against_published(rows: list[Row], setting: str, models: tuple[str, ...], best: bool = False) -> str:
-    if not any(row["setting"] == setting and row["model"] in models for row in rows):
-        return NOT_MEASURED
     lines = []
     for model in models:
         ours = []
@@ -103,7 +101,7 @@ def all_tables(rows: list[Row], adapted: list[Row], facts: list[Row]) -> dict[st
         for method in adaptation.METHODS
     ]
     return {
-        "facts": _facts(facts) if facts else NOT_MEASURED,
+        "facts": _facts(facts),
         "default": _against_published(rows, "default", ("sclstm",), best=True),
         "baselines": _against_published(rows, "default", quality.BASELINES[::-1]),
         "keyword_lists": _against_published(rows, "keyword lists", quality.NEURAL[::-1]),

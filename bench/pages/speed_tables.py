@@ -94,10 +94,14 @@ def text_models(timings: Timings) -> str:
     return table(["Work", "Shape", "Target", "ms", "Speed-up", "Output products"], rows)
 
 
+def _sizes(one: Timing) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in one.raw["shape"].items() if key != "dtype")
+
+
 def handwriting(timings: Timings) -> str:
     rows = [
         [
-            ", ".join(f"{key} = {value}" for key, value in runs[0].raw["shape"].items()),
+            _sizes(runs[0]),
             " / ".join(f"{one.ms():.0f}" for one in runs),
             *(" / ".join(f"{one.speedup(peer):.2f}×" for one in runs) for peer in ("loop", "plain")),
         ]
@@ -110,16 +114,11 @@ def summary(timings: Timings) -> str:
     rows = []
     for work in dict.fromkeys(one.raw["work"] for one in timings.all):
         for runs in _shapes(timings, work):
-            cells, shape = (
-                _row(runs),
-                ", ".join(
-                    f"{key} = {value}" for key, value in runs[0].raw["shape"].items() if key != "dtype"
-                ),
-            )
+            cells = _row(runs)
             rows.append(
                 [
                     work,
-                    shape,
+                    _sizes(runs[0]),
                     *(cells.get(key, "") for key in ("ms", "Fastest peer", "Speed-up", "Share of floor")),
                 ]
             )

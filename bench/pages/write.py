@@ -75,7 +75,7 @@ def write_all(results: Path, docs: Path) -> None:
         first_calls=scan_tables.first_calls(read_json(results / "first-call.json")["seconds"]),
     )
     quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
-    facts = read_json(path)["results"] if (path := results / "facts.json").exists() else []
+    facts = read_json(results / "facts.json")["results"]
     tables = quality_tables.all_tables(quality["results"], adaptation["results"], facts)
     tables |= text_tables.all_tables(text["results"])
     tables |= kind_tables.all_tables(results / "kinds.json")

@@ -155,7 +155,7 @@ def test_a_wide_gate_cost_is_checked_below_its_knee():
 
 
 def test_new_twins_or_a_new_cudnn_are_checked_afresh(tmp_path, monkeypatch):
-    pytest.importorskip("triton", reason="needs Triton (the gpu-checks extra)")
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.6.0"))
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="14", cuda=mock.Mock()))
     version = records._code_version.__wrapped__
     monkeypatch.setattr(records, "OPS", shutil.copytree(records.OPS, tmp_path / "ops"))

@@ -10,12 +10,12 @@ from bench.runs.jobs import FOLDER, Job, Row, run_all, save, trained
 from bench.runs.pcfg import Pcfg
 from bench.runs.texts import TASKS
 from rnnlg_cuda.core.run_format import read_json, write_json
-from train.corpora.files import read_lines
 from train.engine.runs import METRICS, OUTPUTS
 from train.families.acts.aligned import FOLDS
 from train.families.acts.loading import load_corpus
 from train.families.parse.corpus import load_trees
 from train.families.parse.metrics import bracket_figures
+from train.readers.files import read_lines
 
 DATA = os.environ.get("RNNLG_DATA", "data")
 FOLDED = {

@@ -157,16 +157,11 @@ def make_runs():
 
 def make_pickles():
     from rnnlg_cuda import BackendError, InputError, decoding
-    from train.corpora import load_corpus
-    from train.metrics import References
 
     with torch.no_grad():
         saved = {name: (module, given, module(*given)) for name, (module, given) in modules().items()}
     torch.save(saved, FIXTURES / "modules.pt")
-    corpus = load_corpus("demo", seed=1)
     objects = {
-        "corpus": dataclasses.replace(corpus, **{name: rows[:8] for name, rows in corpus.splits.items()}),
-        "references": References([["thank", "you"], ["good", "bye"]]),
         "constraint": decoding.SlotComplete([{2: 1, 3: 2}], [2, 3, 4], 6, 0),
         "hypothesis": decoding.Hypothesis((1, 2), -3.0, -1.0),
         "errors": [InputError("one cause"), BackendError("another")],
@@ -203,8 +198,7 @@ def command_lines():
     """Between them they give every command each of its flags, and each choice of each."""
     from train.cli import COMMANDS
 
-    lines = ["plot nowhere --act goodbye()"]
-    lines += [
+    lines = [
         f"{dash}config nowhere {dash}mode {mode}"
         for dash in ("-", "--")
         for mode in ("train", "test", "adapt", "knn", "ngram")

@@ -3,6 +3,7 @@
 Only the command line and public names appear here, so none of it changes when the source is rearranged.
 """
 
+import dataclasses
 import inspect
 import io
 import json
@@ -87,11 +88,13 @@ def modules():
 
 
 def results(objects):
-    """Uses the other things that can be pickled. A `Generator` could not be, nor its networks be reached."""
+    """Uses what a checkpoint may hold beside a module, and the scorer as the manual shows it."""
     from rnnlg_cuda import decoding
-    from train.metrics import score, sentence_bleu
+    from train.corpora import load_corpus
+    from train.metrics import References, score, sentence_bleu
 
-    corpus, logits = objects["corpus"], objects["logits"]
+    demo, logits = load_corpus("demo", seed=1), objects["logits"]
+    corpus = dataclasses.replace(demo, **{name: rows[:8] for name, rows in demo.splits.items()})
     (found,) = decoding.beam_search(
         lambda tokens, state: (logits[tokens], state),
         (torch.zeros(1, 1),),
@@ -102,7 +105,9 @@ def results(objects):
     )
     return {
         "tokens": [list(found[0].tokens), list(objects["hypothesis"].tokens)],
-        "sentence_bleu": sentence_bleu(["thank", "you", "all"], objects["references"]),
+        "sentence_bleu": sentence_bleu(
+            ["thank", "you", "all"], References([["thank", "you"], ["good", "bye"]])
+        ),
         "score": score(corpus, corpus.test, [[example.text.partition(" ")[2]] for example in corpus.test]),
         "errors": [str(error) for error in objects["errors"]],
     }

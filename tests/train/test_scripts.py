@@ -11,8 +11,8 @@ from rnnlg_cuda.families.selective.records import pieces
 from rnnlg_cuda.text import Vocabulary
 from rnnlg_cuda.text.lexicon import Lexicon, tokenise
 from train.families.caption.metrics import caption_figures
-from train.metrics.overlap import overlap_figures
-from train.metrics.texts import diversity
+from train.scoring.overlap import overlap_figures
+from train.scoring.texts import diversity
 
 pytest.importorskip("regex")
 

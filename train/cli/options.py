@@ -5,13 +5,13 @@ The fields `decoding`, `family` and `task` get their types from the registry, in
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from tyro.conf import Positional, arg
+from tyro.conf import Positional
 
 from rnnlg_cuda.options import Weights, check_ranges
 from train.engine.options import Runtime
-from train.metrics.overlap import Metric
+from train.scoring.overlap import Metric
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Plot:
 
     run: Positional[Path]
     """A run folder."""
-    input: Annotated[str | None, arg(aliases=["--act"])] = None
+    input: str | None = None
     """The act or sentence to draw. By default one from the run's test outputs."""
     out: Path | None = None
     """The folder for the pictures. By default the run's."""

@@ -11,12 +11,12 @@ from rnnlg_cuda.core.system import Neural, System
 from rnnlg_cuda.loading import load_ensemble
 from rnnlg_cuda.options import Weights
 from train.console import notice, print_table
-from train.corpora.corpus import Splits
 from train.engine import runs
 from train.engine.memory import memory_advice
 from train.engine.options import Runtime
 from train.engine.placement import placed
 from train.engine.task import CorpusT, Source, Task
+from train.readers.corpus import Splits
 
 
 def loaded(task: Task[CorpusT, Any, Any], source: Source, model: str) -> CorpusT:

@@ -11,9 +11,9 @@ from typing import Any
 
 from rnnlg_cuda import InputError
 from rnnlg_cuda.core.run_format import CONFIG, PARTIAL, WEIGHTS, read_json, write_atomically
-from train.corpora.manifest import REPOSITORIES
-from train.corpora.schema import Schema
-from train.corpora.tables import cell, read_records
+from train.readers.manifest import REPOSITORIES
+from train.readers.schema import Schema
+from train.readers.tables import cell, read_records
 
 CHECKPOINT, OUTPUTS, METRICS = "checkpoint.safetensors", "test.outputs.jsonl", "metrics.json"
 PICTURES = ("learning.png", "gates.png", "attention.png", "encodings.png", "actions.png")

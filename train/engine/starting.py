@@ -10,10 +10,10 @@ from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.run_format import CONFIG, checking, read_config, read_precision
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.loading import load_bundle
-from train.corpora.corpus import Splits
 from train.engine import runs
 from train.engine.options import Recipe, Runtime, Train
 from train.engine.task import Task
+from train.readers.corpus import Splits
 
 
 def _earlier(run: Path, model: str) -> Bundle[Any, Any]:

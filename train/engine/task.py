@@ -13,9 +13,9 @@ from rnnlg_cuda.core.run_format import CONFIG
 from rnnlg_cuda.core.system import Neural, System
 from rnnlg_cuda.errors import InputError
 from train.console import Labels, print_figures
-from train.corpora.corpus import Splits
 from train.engine.objectives import Likelihood, LossFunction, Objective
 from train.engine.options import Train
+from train.readers.corpus import Splits
 
 SAMPLES = 5
 

@@ -17,10 +17,10 @@ from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import Vocabulary
 from rnnlg_cuda.text.lexicon import Lexicon
 from train.console import notice
-from train.corpora.texts import Texts
-from train.corpora.word_vectors import read_word_vectors
 from train.engine.options import TextRecipe, TokenRecipe
 from train.engine.task import CorpusT, Task, TrainT
+from train.readers.texts import Texts
+from train.readers.word_vectors import read_word_vectors
 
 UNCONDITIONED = 10  # one training sentence in so many is also learnt without its context or keyword
 

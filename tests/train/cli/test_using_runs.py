@@ -167,7 +167,9 @@ def test_plot_draws_gates_or_attention_and_learning_curves(rnnlg, demo_run, tmp_
     rnnlg(
         "encdec", "--hidden", 8, "--epochs", 1, "--beam", 2, "--max-length", 34, "--out", tmp_path / "encdec"
     )
-    gates = rnnlg("plot", demo_run, "--out", tmp_path, "--act", r"inform(name=$\frac$;food=Thai)").out.split()
+    gates = rnnlg(
+        "plot", demo_run, "--out", tmp_path, "--input", r"inform(name=$\frac$;food=Thai)"
+    ).out.split()
     attention = rnnlg("plot", tmp_path / "encdec").out.split()
     assert [Path(path).stem for path in gates + attention] == ["gates", "learning", "attention", "learning"]
     assert all(imread(path).std() > 0.02 for path in gates + attention)

@@ -8,7 +8,7 @@ from train.engine import runs
 from train.engine.evaluation import loaded
 from train.engine.task import best_of
 from train.families import interface_of
-from train.metrics.overlap import check_available, overlap_figures
+from train.scoring.overlap import check_available, overlap_figures
 
 __all__ = ["run", "saved_defaults"]
 

@@ -6,7 +6,7 @@ from itertools import chain
 from train.cli.options import Score
 from train.cli.registry import own_part
 from train.families import interfaces
-from train.metrics.overlap import check_available
+from train.scoring.overlap import check_available
 
 
 def run(name: str, options: Score) -> None:

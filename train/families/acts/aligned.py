@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.notation import Act, Example, format_act, parse_act, slot_name
-from train.corpora.demos import demo_notice
-from train.corpora.files import format_of, read_lines, read_text
 from train.families.acts.corpus import Corpus
+from train.readers.demos import demo_notice
+from train.readers.files import format_of, read_lines, read_text
 
 FILE = "bagel/ACL10-inform-training.txt"
 FOLDS = 10

@@ -9,8 +9,8 @@ from rnnlg_cuda.families.acts.text.codec import Codec, Style
 from rnnlg_cuda.families.acts.text.entries import special_class
 from rnnlg_cuda.families.acts.text.notation import Example
 from rnnlg_cuda.families.acts.text.verbatim import verbatim_slots
-from train.corpora.corpus import Splits, held_out
 from train.families.acts.fitting import with_checker
+from train.readers.corpus import Splits, held_out
 
 TINY = 200  # with fewer training examples, none can be spared for validation
 

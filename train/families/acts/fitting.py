@@ -9,9 +9,9 @@ from rnnlg_cuda.families.acts.checker.corrections import corrected
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.entries import entries
 from rnnlg_cuda.families.acts.text.notation import Example
-from train.corpora.files import read_text
 from train.families.acts.agreement import learn_agreement
 from train.families.acts.checker.learning import learn_checker
+from train.readers.files import read_text
 
 SUBJECT_SHARE = 0.8
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.codec import Style
-from train.corpora.download import fetch
-from train.corpora.files import read_text, reading
-from train.corpora.folders import split_files
 from train.families.acts import aligned
 from train.families.acts.corpus import Corpus, split_examples, with_validation
 from train.families.acts.demo import demo_corpus
 from train.families.acts.records import read_examples
+from train.readers.download import fetch
+from train.readers.files import read_text, reading
+from train.readers.folders import split_files
 
 DESCRIPTION = "corpus.json"
 DOMAINS = ("restaurant", "hotel", "laptop", "tv")

@@ -17,8 +17,8 @@ from rnnlg_cuda.families.acts.text.verbatim import find_values, tidy
 from train.console import Labels
 from train.families.acts.corpus import Corpus
 from train.families.acts.shared_references import SharedReferences
-from train.metrics.bleu import corpus_bleu
-from train.metrics.texts import tokeniser_for
+from train.scoring.bleu import corpus_bleu
+from train.scoring.texts import tokeniser_for
 
 Outputs = Sequence[Sequence[str]]
 

@@ -27,7 +27,7 @@ from rnnlg_cuda.text import Ids
 from train.engine.objectives import LossFunction, Plan, batches_by_length
 from train.engine.tokens import Encoded
 from train.families.acts.options import ActRecipe
-from train.metrics.bleu import References, sentence_bleu
+from train.scoring.bleu import References, sentence_bleu
 
 ERROR_WEIGHT = 0.3
 VALIDATED = 5  # outputs of each held-out act that count, as on the benchmark

@@ -8,14 +8,14 @@ from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.notation import Act, Example, parse_act
 from rnnlg_cuda.families.acts.text.verbatim import tidy
 from train.console import notice, print_figures
-from train.corpora.files import format_of, read_text
-from train.corpora.tables import TABLES, json_records
 from train.families.acts.loading import load_corpus
 from train.families.acts.metrics import labels_of, score
 from train.families.acts.options import ScoreFlags
 from train.families.acts.records import read_examples
 from train.families.acts.references import references_of
-from train.metrics.overlap import overlap_figures
+from train.readers.files import format_of, read_text
+from train.readers.tables import TABLES, json_records
+from train.scoring.overlap import overlap_figures
 
 
 def score_file(

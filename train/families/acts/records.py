@@ -7,8 +7,8 @@ from pathlib import Path
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.notation import Act, Example, parse_act
 from rnnlg_cuda.families.acts.text.objects import read_act, written
-from train.corpora.schema import Record, Schema
-from train.corpora.tables import cell, read_records
+from train.readers.schema import Record, Schema
+from train.readers.tables import cell, read_records
 
 MAX_WORDS = 200
 MAX_CHARACTERS = 2000

@@ -13,7 +13,7 @@ from functools import cache
 from rnnlg_cuda.families.acts.text import protocol
 from rnnlg_cuda.families.acts.text.notation import SPECIAL_VALUES, Act
 from rnnlg_cuda.families.acts.text.ontology import slot_token
-from train.metrics.bleu import ORDER, References
+from train.scoring.bleu import ORDER, References
 
 Words = tuple[str, ...]
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.caption.encoders import key_of
 from rnnlg_cuda.families.caption.images import Picture
-from train.corpora.corpus import held_out
-from train.corpora.demos import demo_notice
-from train.corpora.schema import Record, Schema
-from train.corpora.splitting import read_splits
-from train.corpora.tables import cell, read_records
-from train.corpora.texts import Texts, existing
 from train.families.caption import flickr
 from train.families.caption.demo import demo_pictures
+from train.readers.corpus import held_out
+from train.readers.demos import demo_notice
+from train.readers.schema import Record, Schema
+from train.readers.splitting import read_splits
+from train.readers.tables import cell, read_records
+from train.readers.texts import Texts, existing
 
 _SCHEMA = Schema(
     {"image": ("image", "picture", "file", "filename"), "text": ("text", "caption")},

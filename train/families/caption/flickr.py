@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.caption.images import Picture
-from train.corpora.files import plain_name, read_lines, reading
+from train.readers.files import plain_name, read_lines, reading
 
 CAPTIONS = "flickr8k.token.txt"
 LISTS = [f"flickr_8k.{split}images.txt" for split in ("train", "dev", "test")]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from train.console import notice, print_figures
-from train.corpora.outputs import read_texts
 from train.families.caption.corpus import load_album
-from train.metrics.overlap import as_coco, overlap_figures
+from train.readers.outputs import read_texts
+from train.scoring.overlap import as_coco, overlap_figures
 
 LABELS = {"bleu_1": ("BLEU-1", "{:.4f}")}
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.handwriting.ink import Line, line_of
-from train.corpora.corpus import held_out
-from train.corpora.demos import demo_notice
-from train.corpora.schema import Record, Schema
-from train.corpora.splitting import read_splits
-from train.corpora.tables import cell, read_records
-from train.corpora.texts import Texts, existing
 from train.families.handwriting.demo import demo_lines
+from train.readers.corpus import held_out
+from train.readers.demos import demo_notice
+from train.readers.schema import Record, Schema
+from train.readers.splitting import read_splits
+from train.readers.tables import cell, read_records
+from train.readers.texts import Texts, existing
 
 LONGEST_MOVE = 50.0  # about 20 characters wide
 _SCHEMA = Schema(

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text.lexicon import split_turns
-from train.corpora.corpus import held_out
-from train.corpora.download import fetch
-from train.corpora.files import format_of, read_lines
-from train.corpora.folders import split_files
-from train.corpora.schema import NoHeader, Record, Schema
-from train.corpora.tables import FORMATS, cell, read_records
-from train.corpora.texts import TURNS, Texts, demo, existing, has_turn_ends, turns_of
 from train.families.lm.demo import story_lines
+from train.readers.corpus import held_out
+from train.readers.download import fetch
+from train.readers.files import format_of, read_lines
+from train.readers.folders import split_files
+from train.readers.schema import NoHeader, Record, Schema
+from train.readers.tables import FORMATS, cell, read_records
+from train.readers.texts import TURNS, Texts, demo, existing, has_turn_ends, turns_of
 
 PARTS = 20  # of a single text, of which validation and test get one each
 _TEXTS = Schema({"text": ("text", "sentence", "line"), "turns": TURNS}, ("text",), "a 'text' column")

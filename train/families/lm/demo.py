@@ -1,6 +1,6 @@
 """Demo text, in which every second line follows from the one before."""
 
-from train.corpora.demos import events
+from train.readers.demos import events
 
 
 def story_lines() -> list[str]:

@@ -13,13 +13,13 @@ from rnnlg_cuda.families.lm.family import FAMILY
 from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import UNK
 from rnnlg_cuda.text.lexicon import TextCodec, Unit, tokenise
-from train.corpora.texts import Texts
 from train.engine.objectives import LossFunction, Objective
 from train.engine.task import Evaluation, Examples, Source, best_of, decoded, samples
 from train.engine.tokens import Encoded, TokenTask, as_perplexity, starting_lexicon
 from train.families.lm.corpus import load_lines
 from train.families.lm.objective import Lanes, Stream
 from train.families.lm.options import TrainLm
+from train.readers.texts import Texts
 
 if TYPE_CHECKING:
     from train.families.lm.baseline import NgramLm

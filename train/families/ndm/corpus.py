@@ -9,13 +9,13 @@ from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.ndm.codec import NAME, Domain
 from rnnlg_cuda.families.ndm.database import DONTCARE, Row
 from rnnlg_cuda.text.lexicon import check_input, tokenise
-from train.corpora.demos import demo_notice
-from train.corpora.download import fetch
-from train.corpora.folders import files_named
-from train.corpora.schema import Record, Schema, column_key
-from train.corpora.tables import cell, read_object, read_records
-from train.corpora.texts import MAX_TURNS, Texts, existing
 from train.families.ndm.demo import bookings
+from train.readers.demos import demo_notice
+from train.readers.download import fetch
+from train.readers.folders import files_named
+from train.readers.schema import Record, Schema, column_key
+from train.readers.tables import cell, read_object, read_records
+from train.readers.texts import MAX_TURNS, Texts, existing
 
 # Each file's usual stem, and CamRest676's.
 FILES = {

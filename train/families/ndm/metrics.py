@@ -7,7 +7,7 @@ from rnnlg_cuda.families.ndm.codec import ANOTHER, NAME, Domain, token_of
 from rnnlg_cuda.families.ndm.database import DONTCARE, has
 from rnnlg_cuda.families.ndm.situation import Situation
 from train.families.ndm.corpus import Dialogue
-from train.metrics.texts import bleu, diversity
+from train.scoring.texts import bleu, diversity
 
 LABELS = {
     "tracker_percent": ("beliefs right", "{:.1f}%"),

@@ -8,11 +8,11 @@ from typing import Any
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.parse.codec import MAX_WORDS, Parsed
-from train.corpora.corpus import held_out
-from train.corpora.files import format_of, read_text, reading
-from train.corpora.folders import STEMS, files_named
-from train.corpora.texts import Texts, demo, existing
 from train.families.parse.demo import trees
+from train.readers.corpus import held_out
+from train.readers.files import format_of, read_text, reading
+from train.readers.folders import STEMS, files_named
+from train.readers.texts import Texts, demo, existing
 
 FORMATS = (".mrg", ".ptb", ".tree", ".trees")
 ROOTS = ("", "ROOT", "TOP")

@@ -2,7 +2,7 @@
 
 import random
 
-from train.corpora.demos import ANIMALS, DEEDS, KINDS, THINGS
+from train.readers.demos import ANIMALS, DEEDS, KINDS, THINGS
 
 
 def trees() -> list[str]:

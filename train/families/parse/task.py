@@ -11,12 +11,12 @@ from rnnlg_cuda.families.parse.codec import MAX_DEPTH, Parsed, TreeCodec
 from rnnlg_cuda.families.parse.family import FAMILY, TreeBundle
 from rnnlg_cuda.options import Decoding
 from train.console import notice
-from train.corpora.texts import Texts
 from train.engine.task import Evaluation, Examples, Source, Task, best_of, decoded, samples
 from train.engine.tokens import Encoded
 from train.families.parse.corpus import load_trees, parsed
 from train.families.parse.metrics import LABELS, bracket_figures
 from train.families.parse.options import TrainParse
+from train.readers.texts import Texts
 
 
 def encode(codec: TreeCodec, trees: Sequence[Parsed]) -> Encoded:

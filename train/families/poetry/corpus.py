@@ -10,13 +10,13 @@ from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.poetry.codec import LINE_LENGTHS, Poem
 from rnnlg_cuda.families.poetry.keywords import LINES
 from rnnlg_cuda.text.characters import unicode_pattern
-from train.corpora.corpus import held_out
-from train.corpora.files import format_of, reading
-from train.corpora.folders import STEMS, files_named, split_files
-from train.corpora.schema import Record, Schema
-from train.corpora.tables import read_records
-from train.corpora.texts import Texts, demo, existing
 from train.families.poetry.demo import quatrains
+from train.readers.corpus import held_out
+from train.readers.files import format_of, reading
+from train.readers.folders import STEMS, files_named, split_files
+from train.readers.schema import Record, Schema
+from train.readers.tables import read_records
+from train.readers.texts import Texts, demo, existing
 
 _SCHEMA = Schema(
     {"lines": ("lines", "paragraphs", "text"), "tones": ("tones", "strains"), "title": ("title",)},

@@ -9,12 +9,12 @@ from rnnlg_cuda.families.poetry.codec import Poem, VerseCodec
 from rnnlg_cuda.families.poetry.family import FAMILY, Query
 from rnnlg_cuda.families.poetry.generation import PoemBundle
 from rnnlg_cuda.families.poetry.options import PoemDecoding
-from train.corpora.texts import Texts
 from train.engine.task import Evaluation, Examples, Source, best_of, decoded, samples
 from train.engine.tokens import UNCONDITIONED, Encoded, TokenTask, perplexity
 from train.families.poetry.corpus import load_poems
 from train.families.poetry.metrics import LABELS, poem_figures, rhyme_figures
 from train.families.poetry.options import TrainPoetry
+from train.readers.texts import Texts
 
 QUERIES = 200
 

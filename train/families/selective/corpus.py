@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlg_cuda.families.selective.records import Records, records_of, tidy
-from train.corpora.schema import Record, Schema
-from train.corpora.splitting import read_splits
-from train.corpora.tables import cell, read_records
-from train.corpora.texts import Texts, demo, existing
 from train.families.selective.demo import demo_examples
+from train.readers.schema import Record, Schema
+from train.readers.splitting import read_splits
+from train.readers.tables import cell, read_records
+from train.readers.texts import Texts, demo, existing
 
 _SCHEMA = Schema(
     {"records": ("records",), "text": ("text",)}, ("records", "text"), 'an object with "records" and "text"'

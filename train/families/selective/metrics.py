@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rnnlg_cuda.families.selective.records import numbers_in
 from train.console import notice, print_figures
-from train.corpora.outputs import read_texts
 from train.families.selective.corpus import Example, load_examples
-from train.metrics.overlap import overlap_figures
-from train.metrics.texts import bleu_figures
+from train.readers.outputs import read_texts
+from train.scoring.overlap import overlap_figures
+from train.scoring.texts import bleu_figures
 
 LABELS = {
     "exact_percent": ("exact", "{:.1f}%"),

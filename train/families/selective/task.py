@@ -9,13 +9,13 @@ from rnnlg_cuda.families.selective.family import FAMILY
 from rnnlg_cuda.families.selective.generation import RecordBundle
 from rnnlg_cuda.families.selective.records import as_json, records_of
 from rnnlg_cuda.options import Decoding
-from train.corpora.texts import Texts
 from train.engine import runs
 from train.engine.task import Evaluation, Examples, Pictures, Source, best_of, decoded, samples
 from train.engine.tokens import Encoded, TokenTask, perplexity
 from train.families.selective.corpus import Example, load_examples
 from train.families.selective.metrics import LABELS, record_figures
 from train.families.selective.options import TrainSelective
+from train.readers.texts import Texts
 
 Corpus = Texts[Example]
 

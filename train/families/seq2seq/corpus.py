@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text.lexicon import Turns
-from train.corpora.corpus import held_out
-from train.corpora.download import fetch
-from train.corpora.files import format_of, read_lines, reading
-from train.corpora.folders import STEMS, files_named, split_files
-from train.corpora.texts import Texts, demo, existing
 from train.families.seq2seq.demo import chats, interviews, messages, translations
 from train.families.seq2seq.records import Read, read_file, spoken
+from train.readers.corpus import held_out
+from train.readers.download import fetch
+from train.readers.files import format_of, read_lines, reading
+from train.readers.folders import STEMS, files_named, split_files
+from train.readers.texts import Texts, demo, existing
 
 _USUAL_ENDINGS = (("src", "tgt"), ("src", "trg"), ("source", "target"))
 _MULTI30K = ("train", "val", "test_2016_flickr")

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from train.corpora.demos import events
+from train.readers.demos import events
 
 TOPICS = {
     "music": ["jazz", "opera", "folk songs"],

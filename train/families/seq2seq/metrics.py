@@ -7,12 +7,12 @@ from typing import Any
 
 from rnnlg_cuda.text.lexicon import Turns
 from train.console import notice, print_figures, print_table
-from train.corpora.outputs import read_texts
-from train.corpora.texts import Texts
 from train.families.seq2seq.corpus import load_pairs
 from train.families.seq2seq.options import ScoreFlags
-from train.metrics.overlap import overlap_figures
-from train.metrics.texts import bleu, bleu_figures, diversity, words_of
+from train.readers.outputs import read_texts
+from train.readers.texts import Texts
+from train.scoring.overlap import overlap_figures
+from train.scoring.texts import bleu, bleu_figures, diversity, words_of
 
 LENGTH_BOUNDS = (1, 10, 13, 16, 20)  # the fewest source words in each band
 LABELS = {

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text.lexicon import TURN_END, Turns
-from train.corpora.delimited import cells_of
-from train.corpora.files import format_of, read_text
-from train.corpora.schema import NoHeader, Record, Schema, column_key
-from train.corpora.tables import FORMATS, cell, read_records
-from train.corpora.texts import TURNS, has_turn_ends, turns_of, with_listed_turns
-from train.corpora.workbooks import WORKBOOK
+from train.readers.delimited import cells_of
+from train.readers.files import format_of, read_text
+from train.readers.schema import NoHeader, Record, Schema, column_key
+from train.readers.tables import FORMATS, cell, read_records
+from train.readers.texts import TURNS, has_turn_ends, turns_of, with_listed_turns
+from train.readers.workbooks import WORKBOOK
 
 Read = tuple[list[Turns], bool]  # and whether they are dialogues
 

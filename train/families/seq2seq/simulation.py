@@ -6,7 +6,7 @@ from typing import Any
 
 from rnnlg_cuda.core.system import System
 from rnnlg_cuda.text.lexicon import Turns
-from train.metrics.texts import GENERIC_WORDS, diversity
+from train.scoring.texts import GENERIC_WORDS, diversity
 
 OPENINGS, MOST_TURNS = 200, 8
 OVERLAP = 0.8  # a turn repeats another if it has more than this share of its words from it

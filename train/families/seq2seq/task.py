@@ -20,7 +20,6 @@ from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import UNK
 from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, TURN_END, TextCodec, Turns
 from train.console import notice
-from train.corpora.texts import Texts
 from train.engine.objectives import LossFunction, Objective
 from train.engine.task import Evaluation, Examples, Pictures, Source, best_of, decoded, samples
 from train.engine.tokens import UNCONDITIONED, Encoded, TokenTask, perplexity, starting_lexicon
@@ -31,6 +30,7 @@ from train.families.seq2seq.options import TrainOnPairs
 from train.families.seq2seq.reinforcement import Reinforcement
 from train.families.seq2seq.simulation import simulate, simulated_figures
 from train.families.seq2seq.starting import start_from_lm
+from train.readers.texts import Texts
 
 Pairs = Texts[Turns]
 

@@ -52,10 +52,6 @@ class Codec:
     """For each act type that describes one thing, the commonest first, the slots that most of them copy."""
     agreement: Agreement = field(default_factory=Agreement)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A codec that was pickled before a field existed gets its default."""
-        vars(self).update(vars(Codec(state["style"])) | state)
-
     @classmethod
     def fit(
         cls, examples: Sequence[Example], style: Style, min_count: int = 2, compose: bool = False

@@ -7,8 +7,8 @@ import torch
 from rnnlg_cuda.core.dataset import Dataset
 from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.families.curves.family import FAMILY, Scale, Steps
-from train.corpora.corpus import Splits, held_out
 from train.engine.task import Evaluation, Task, best_of, decoded, samples
+from train.readers.corpus import Splits, held_out
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import pytest
 from rnnlg_cuda import InputError
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.notation import parse_act
-from train.corpora import files, load_corpus, read_benchmark, report, save_corpus
+from train.corpora import load_corpus, read_benchmark, report, save_corpus
+from train.readers import files
 
 ROWS = [(f"inform(name='Café {n}';food=Thai)", f'Café {n} is "good", and Thai; try it.') for n in range(20)]
 

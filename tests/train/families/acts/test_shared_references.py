@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rnnlg_cuda.families.acts.text import protocol
 from rnnlg_cuda.families.acts.text.notation import Act, Example, Item, parse_act
 from train.families.acts import metrics, shared_references
-from train.metrics.bleu import References
+from train.scoring.bleu import References
 
 
 def texts(words, most):

@@ -21,7 +21,7 @@ from train.families.acts.baselines.clauses import Clauses, fact_of
 from train.families.acts.baselines.plans import Plan, sample_plan
 from train.families.acts.corpus import Corpus
 from train.families.acts.options import PlannerOptions
-from train.metrics.bleu import References, sentence_bleu
+from train.scoring.bleu import References, sentence_bleu
 
 MOST_ACTS, RATED = 1000, 40  # acts that the ranker learns from, and plans for each
 EPOCHS, RATE = 4, 0.05

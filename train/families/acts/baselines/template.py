@@ -8,11 +8,11 @@ from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.normaliser import normalise
 from rnnlg_cuda.families.acts.text.notation import Act, Item, format_act
-from train.corpora.files import read_text
 from train.families.acts.baselines.base import ActBaseline
 from train.families.acts.baselines.rules import VARIABLE, Rule, act_type, open_entries, parse_rules
 from train.families.acts.corpus import Corpus
 from train.families.acts.options import TemplateOptions
+from train.readers.files import read_text
 
 Filled = tuple[Rule, dict[str, str]]
 

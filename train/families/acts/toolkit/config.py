@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rnnlg_cuda import InputError
-from train.corpora.files import read_text
+from train.readers.files import read_text
 
 T = TypeVar("T")
 

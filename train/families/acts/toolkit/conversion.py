@@ -17,9 +17,9 @@ from rnnlg_cuda.families.acts.family import FAMILY, ActBundle
 from rnnlg_cuda.families.acts.options import ActArchitecture, ActDecoding
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.reference.functions import Array, Arrays, sigmoid
-from train.corpora.download import toolkit_resource
-from train.corpora.files import read_text
 from train.families.acts.toolkit.unpickling import read_pickle
+from train.readers.download import toolkit_resource
+from train.readers.files import read_text
 
 
 def _gates(matrix: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rnnlg_cuda import InputError
-from train.corpora.files import read_bytes
+from train.readers.files import read_bytes
 
 
 class _Dtype:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rnnlg_cuda.errors import InputError
-from train.corpora import files
-from train.corpora.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header, named, trimmed
+from train.readers import files
+from train.readers.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header, named, trimmed
 
 WORKBOOK = ".xlsx"
 MOST_COLUMNS = 200

@@ -8,7 +8,7 @@ import pytest
 from train.families.acts.outputs import read_outputs
 from train.families.acts.records import read_examples
 from train.families.acts.references import references_of
-from train.metrics.overlap import overlap_figures
+from train.scoring.overlap import overlap_figures
 
 
 def test_tgen_gets_its_published_figures(data_root):

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.files import format_of, read_lines
-from train.corpora.schema import NoHeader, Record, Schema
-from train.corpora.tables import TABLES, cell, read_records
-from train.corpora.workbooks import WORKBOOK
+from train.readers.files import format_of, read_lines
+from train.readers.schema import NoHeader, Record, Schema
+from train.readers.tables import TABLES, cell, read_records
+from train.readers.workbooks import WORKBOOK
 
 _OUTPUTS = Schema({"outputs": ("outputs", "output")}, ("outputs",), "the 'outputs'")
 

@@ -4,8 +4,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.files import format_of, plain_name, reading
-from train.corpora.tables import FORMATS
+from train.readers.files import format_of, plain_name, reading
+from train.readers.tables import FORMATS
 
 STEMS = {
     "train": ("train", "training", "trainset"),

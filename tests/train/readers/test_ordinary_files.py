@@ -10,8 +10,7 @@ import pytest
 from rnnlg_cuda import InputError
 from rnnlg_cuda.families.acts.text.notation import parse_act
 from rnnlg_cuda.families.ndm.situation import Situation, Update
-from train.corpora import files, load_corpus
-from train.corpora.outputs import read_texts
+from train.corpora import load_corpus
 from train.families.acts.outputs import read_outputs
 from train.families.lm.corpus import load_lines
 from train.families.ndm.corpus import load_dialogues, read_database
@@ -19,6 +18,8 @@ from train.families.ndm.demo import bookings
 from train.families.poetry.corpus import load_poems
 from train.families.poetry.demo import quatrains
 from train.families.seq2seq.corpus import load_pairs
+from train.readers import files
+from train.readers.outputs import read_texts
 
 PAIRS = [(f"Satz {n}.", f"Sentence {n}.") for n in range(8)]
 TALKS = [("Hello, Bob.", f"Is it {n}?", 'She said "yes".', "Good bye.")[: 2 + n % 3] for n in range(9)]

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.delimited import table_records
-from train.corpora.files import format_of, read_text
-from train.corpora.schema import Record, Rows, Schema, fields_of
-from train.corpora.workbooks import WORKBOOK, read_sheets, sheet_records
+from train.readers.delimited import table_records
+from train.readers.files import format_of, read_text
+from train.readers.schema import Record, Rows, Schema, fields_of
+from train.readers.workbooks import WORKBOOK, read_sheets, sheet_records
 
 TABLES = (".csv", ".tsv", WORKBOOK)
 FORMATS = (".json", ".jsonl", ".ndjson", *TABLES, ".txt")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.files import is_gzipped, reading
+from train.readers.files import is_gzipped, reading
 
 
 def read_word_vectors(path: Path | str, tokens: Iterable[str]) -> dict[str, np.ndarray]:

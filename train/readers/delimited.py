@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header, named, trimmed
+from train.readers.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header, named, trimmed
 
 DELIMITERS = ",\t;|"
 NONE = "\x1f"  # stands as the delimiter of a table with one column

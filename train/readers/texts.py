@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text.lexicon import TURN_END, Unit, split_turns
-from train.corpora.corpus import Splits, held_out
-from train.corpora.demos import demo_notice
-from train.corpora.schema import Record, Schema, fields_of
-from train.corpora.tables import cell, decoded
+from train.readers.corpus import Splits, held_out
+from train.readers.demos import demo_notice
+from train.readers.schema import Record, Schema, fields_of
+from train.readers.tables import cell, decoded
 
 T = TypeVar("T")
 

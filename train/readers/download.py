@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from rnnlg_cuda.errors import InputError
-from train.corpora.files import read_bytes
-from train.corpora.manifest import CHECKSUMS, REPOSITORIES, SUBFOLDERS
+from train.readers.files import read_bytes
+from train.readers.manifest import CHECKSUMS, REPOSITORIES, SUBFOLDERS
 
 HOST = "https://raw.githubusercontent.com"
 

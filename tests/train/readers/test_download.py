@@ -9,7 +9,7 @@ import pytest
 
 from rnnlg_cuda import InputError
 from train.corpora import load_corpus
-from train.corpora.manifest import CHECKSUMS, REPOSITORIES
+from train.readers.manifest import CHECKSUMS, REPOSITORIES
 
 pooch = pytest.importorskip("pooch")
 

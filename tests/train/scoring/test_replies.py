@@ -1,6 +1,6 @@
 import pytest
 
-from train.metrics.texts import diversity
+from train.scoring.texts import diversity
 
 
 def test_diversity_by_hand():

@@ -9,7 +9,7 @@ from typing import Literal
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.text.characters import UNSPACED, unicode_pattern
-from train.metrics.texts import tokeniser_for
+from train.scoring.texts import tokeniser_for
 
 Metric = Literal["meteor", "rouge-l", "cider", "nist"]
 Texts = dict[int, list[str]]  # by input: its one output, or its references

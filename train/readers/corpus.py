@@ -5,11 +5,8 @@ from dataclasses import replace
 from typing import Generic, Self, TypeVar
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.old_paths import moved_names
 
 T = TypeVar("T")
-
-__getattr__ = moved_names(__name__)
 
 
 class Splits(Generic[T]):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import TypeVar
 
-from train.corpora.corpus import held_out
-from train.corpora.files import format_of
-from train.corpora.folders import STEMS, files_named, split_files
-from train.corpora.tables import FORMATS
+from train.readers.corpus import held_out
+from train.readers.files import format_of
+from train.readers.folders import STEMS, files_named, split_files
+from train.readers.tables import FORMATS
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Readers of files that several families share, and downloads."""

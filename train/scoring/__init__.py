@@ -1,0 +1,1 @@
+"""Metrics that several families share."""

@@ -1,0 +1,130 @@
+"""Tells whether a CPU tensor has been written since a copy was made of it.
+
+Torch's version counter misses writes through `.data`, fused optimisers and inference mode. But every writer
+first asks the storage for a writable address, and that clears the storage's copy-on-write mark. So a watch
+sets the mark, with a lazy clone that it drops at once. Nothing then shares the memory, and it never moves.
+
+A writer that got its address earlier does not ask again. NumPy and DLPack views hold a reference to the
+tensor or its storage, so a tensor is watched only if nothing else holds either. A bare address holds
+nothing, so a watch also compares a sample of the values.
+
+These reads ask for a writable address, and so end a watch as a write does: `data_ptr()`, which all our
+launchers call (give them `readable(tensor)`), `numpy()`, DLPack, `torch.save` and pickling. Torch's
+operations, views, `detach()`, `state_dict()` and `deepcopy` leave it alone.
+
+All of torch's private names that this takes are here, and tests/ops/test_watching.py tries each.
+"""
+
+import ctypes
+import threading
+from weakref import WeakSet, WeakValueDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._C import _data_address, _is_cow_tensor, _storage_Use_Count  # type: ignore[attr-defined]
+from torch.autograd.graph import get_gradient_edge
+
+from rnnlg_cuda.ops import modes
+
+SAMPLES = 16
+
+# A storage has one mark, so its watchers share one watch. Otherwise the first to mark it again after a
+# write would hide that write from the others.
+_watches: WeakValueDictionary[UntypedStorage, "Watch"] = WeakValueDictionary()
+_borrowed: WeakSet[UntypedStorage] = WeakSet()  # whose memory is not torch's own, and so takes no mark
+_lock = threading.Lock()
+
+
+class Watch:
+    """Take it before copying the tensor, and ask it before each use of the copy. It keeps its tensor."""
+
+    __slots__ = ("__weakref__", "_address", "_form", "_sample", "_seen", "_storage", "_tensor", "_version")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor: Tensor | None = tensor
+        self._storage, self._address = tensor.untyped_storage(), _data_address(tensor)
+        self._form = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+        self._version = None if tensor.is_inference() else tensor._version
+        self._sample = _sample(self._address, self._storage.nbytes())
+        self._seen = memoryview(self._sample.tobytes()).cast(self._sample.format)  # type: ignore[call-overload]
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether this is the same tensor, over the same memory, and not written since."""
+        try:
+            return (
+                tensor is self._tensor
+                and _is_cow_tensor(tensor)
+                and _data_address(tensor) == self._address
+                and (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype) == self._form
+                and (self._version is None or tensor._version == self._version)
+                and self._sample == self._seen
+                and self._tensor is not None  # another thread may have ended it, and set the mark again
+            )
+        except RuntimeError:  # swapped for a tensor that has no storage, or no version
+            return False
+
+    def _end(self) -> None:
+        self._tensor = None
+
+    def __del__(self) -> None:
+        if self._tensor is not None and self.holds(self._tensor):
+            self._storage.data_ptr()  # clears the mark, with which torch cannot grow the storage
+
+
+def watch(tensor: Tensor) -> Watch | None:
+    """None if writes to the tensor cannot be seen, so that it has to be read in place.
+
+    That is so while anything else holds it: a view, its base, a state_dict, a NumPy array, or a graph that
+    saved it. So pass the parameter itself, before making any view of it, and ask again at later calls.
+    It is always so for memory that is shared between processes, mapped from a file or lent by NumPy.
+    """
+    if type(tensor) not in modes.PLAIN or not (tensor.is_cpu and modes.is_dense(tensor) and tensor.numel()):
+        return None
+    storage = tensor.untyped_storage()
+    with _lock:
+        known = _watches.get(storage)
+        if known is not None and known.holds(tensor):
+            return known
+        if storage in _borrowed or not _held_by_nothing_else(tensor, storage):
+            return None
+        if known is not None:
+            known._end()
+        storage.data_ptr()  # parts it from any lazy clone of the caller's
+        try:
+            torch._lazy_clone(tensor.detach())
+        except RuntimeError:
+            _borrowed.add(storage)
+            return None
+        found = _watches[storage] = Watch(tensor)
+    return found
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """For a launcher that only reads: the same memory, in a tensor whose `data_ptr()` ends no watch.
+
+    It has no gradient, and the caller keeps `tensor` alive.
+    """
+    if not _is_cow_tensor(tensor):
+        return tensor
+    memory = (ctypes.c_char * tensor.untyped_storage().nbytes()).from_address(_data_address(tensor))
+    whole = torch.frombuffer(memory, dtype=tensor.dtype)
+    return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _held_by_nothing_else(tensor: Tensor, storage: UntypedStorage) -> bool:
+    if _storage_Use_Count(storage._cdata) > 2:  # the tensor, and `storage` itself
+        return False
+    if tensor._use_count() == 2 and tensor.is_leaf and tensor.requires_grad:
+        # The other may be the node that adds up its gradient, which lives as long as any loss. If it is not,
+        # then asking for the node makes one, and a third reference.
+        with torch.inference_mode(False):
+            _edge = get_gradient_edge(tensor)
+        return tensor._use_count() == 2
+    return tensor._use_count() == 1
+
+
+def _sample(address: int, size: int) -> memoryview:
+    """Evenly spaced words of the memory, as they are whenever it is read."""
+    memory = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+    words = memory if size % 4 else memory.cast("I")
+    return words[:: len(words) // SAMPLES | 1]  # an odd step, so that it crosses the columns

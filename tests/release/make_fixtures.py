@@ -1,7 +1,9 @@
-"""Remakes `fixtures/` with the release's own code, from the synthetic demo corpora.
+"""Remakes `fixtures/` with a release's own code, from the synthetic demo corpora.
 
-    git worktree add ../release bff6778
+    git worktree add ../release 5d525f9
     python tests/release/make_fixtures.py ../release
+
+Each release gives its runs. The names, flags, schemas and pickles are those of the first, bff6778.
 
 Never remake them to let a test pass: a failure means that today's code has broken the release's users.
 This script alone may use the release's private names, since it runs no other code.
@@ -10,28 +12,22 @@ This script alone may use the release's private names, since it runs no other co
 import dataclasses
 import inspect
 import json
-import pickle
 import pkgutil
 import re
-import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import typing
 from contextlib import chdir
 from pathlib import Path
-from unittest import mock
 
-import numpy as np
 import torch
+from make_runs import RELEASES, make_runs
 from usage import (
     FIXTURES,
     ONLY_IN_THE_DOCS,
     PUBLIC,
     attempt,
-    figures,
-    generated,
     modules,
     parameters,
     parses,
@@ -40,119 +36,8 @@ from usage import (
     schemas,
 )
 
-RELEASE = "bff6778"
-ACTS = ["inform(name='Seven Days';food=Chinese)", "?request(area)", "goodbye()"]
-PROMPTS = ["The old fox", "Now the"]
-GERMAN = ["Heute hat der alte Fuchs den Hut gefunden."]
-TURNS = ["Hello! __eou__ Hi there.", "Do you like music?"]
-TINY = "--hidden 5 --epochs 4 --learning-rate 0.08 --batch-size 16 --beam 2 --n-best 1 --device cpu"
-FOR_ACTS = f"{TINY} --share 0.15 --candidates 2 --max-length 34"
-FOR_TEXT = f"{TINY} --share 0.4 --max-length 16"
-# name: (command, inputs, the number of checkpoints after which it is interrupted, if at all)
-RUNS = {
-    "sclstm": (f"sclstm {FOR_ACTS} --rerankers backward classifier", ACTS, 6),
-    "sclstm-ensemble": (f"sclstm {FOR_ACTS} --gates-see-act --ensemble 2", ACTS, 0),
-    "hlstm": (f"hlstm {FOR_ACTS}", ACTS, 2),
-    "hlstm-discriminative": (
-        "hlstm --init hlstm --objective discriminative --share 0.1 --epochs 3 --learning-rate 0.03"
-        " --n-best 1 --device cpu",
-        ACTS,
-        1,
-    ),
-    "encdec": (f"encdec {FOR_ACTS}", ACTS, 2),
-    "lm": (f"lm {FOR_TEXT}", PROMPTS, 2),
-    "lm-gru": (f"lm {FOR_TEXT} --kind gru --layers 1 --tokens spaces", PROMPTS, 0),
-    "lm-rnn": (f"lm {FOR_TEXT} --kind rnn --layers 1 --tokens characters", PROMPTS, 0),
-    "lm-feedforward": (f"lm {FOR_TEXT} --kind feedforward", PROMPTS, 2),
-    "lm-ngram": ("lm --kind ngram --order 3 --share 0.1", PROMPTS, 0),
-    "seq2seq": (f"seq2seq {FOR_TEXT}", GERMAN, 2),
-    "seq2seq-plain": (
-        f"seq2seq {FOR_TEXT} --cell gru --attention none --encoder reversed --layers 2",
-        GERMAN,
-        0,
-    ),
-    "poetry": (f"poetry {TINY} --share 0.1", ["春風 孤舟"], 2),
-    "hred": (f"hred {FOR_TEXT}", TURNS, 2),
-    "vhred": (f"vhred {FOR_TEXT} --latent 2", TURNS, 2),
-    "ndm": (f"ndm {TINY} --share 0.2 --max-length 24 --consensus 4", ["I want thai food."], 2),
-    "knn": ("knn --share 0.4 --n-best 1", ACTS, 0),
-    "ngram": ("ngram --share 0.4 --order 3 --candidates 5 --n-best 1", ACTS, 0),
-    "template": ("template --rules rules.txt --n-best 1", ACTS, 0),
-    "hdc": ("hdc --data handcrafted --n-best 1", ACTS, 0),
-    "imported": ("import toolkit.model", ["inform(name=Aroma)"], 0),
-}
-RULES = """inform(name=$N;food=$F) -> $N serves $F food.
-request(area) -> Which part of town?
-goodbye() -> Goodbye!
-"""
 # Each of these is refused beside some other flag, so it gets a line of its own.
 ALONE = {"--resume", "--no-fused", "--reference", "--embeddings-from", "--decoder-from"}
-
-
-def write_inputs():
-    """What the commands that have no demo of their own read."""
-    Path("rules.txt").write_text(RULES)
-    Path("handcrafted").mkdir()
-    rows = zip(ACTS, ["Seven Days serves Chinese food.", "Which part of town?", "Goodbye!"], strict=True)
-    text = json.dumps([[act, sentence, sentence] for act, sentence in rows])
-    for split in ("train", "valid", "test"):
-        Path(f"handcrafted/{split}.json").write_text(text)
-    Path("vocab").write_text("\n".join(["<unk>", "</s>", "is", "SLOT_NAME", "SLOT_TYPE", "or"]))
-    features = (
-        "a.bye a.inform sv.name._1 sv.name._2 sv.type._1 sv.NONE.NONE s.name s.type s.NONE v._1 v._2 v.NONE"
-    )
-    Path("feat_template.txt").write_text("\n".join(features.split()))
-    rng = np.random.default_rng(0)
-    model = {
-        "model": {"self.gentype": "hlstm", "self.dh": 4, "self.di": 6},
-        "data": {"self.domain": "hotel", "self.vocabfile": "vocab"},
-        "params": {"self.params_np": [rng.normal(size=size) for size in [(6, 4), (12, 16), (6, 4), (4, 6)]]},
-    }
-    Path("toolkit.model").write_bytes(pickle.dumps(model, protocol=3))
-
-
-def interrupted(arguments, after):
-    from train import training
-
-    def write_then_stop(*given):
-        write(*given)
-        if writes.call_count == after:
-            raise KeyboardInterrupt
-
-    write = training.write_tensors
-    with mock.patch.object(training, "write_tensors", side_effect=write_then_stop) as writes:
-        status, _, err = attempt(*arguments)
-    assert status == 130, err
-
-
-def make_runs():
-    """A folder has the finished run's model, beside the checkpoint that the interruption left."""
-    write_inputs()
-    expected, here = {}, f"{Path.cwd()}/"
-    for name, (command, inputs, after) in RUNS.items():
-        run, model = Path(name), command.split()[0]
-        checkpoint = run / "checkpoint.safetensors"
-        if after:
-            interrupted([*command.split(), "--out", run], after)
-            left = checkpoint.read_bytes()
-            rnnlg(model, "--resume", "--out", run, "--device", "cpu")
-            checkpoint.write_bytes(left)
-        else:
-            rnnlg(*command.split(), "--out", run)
-            checkpoint.unlink(missing_ok=True)
-        (run / "test.outputs.jsonl").unlink(missing_ok=True)
-        # Paths become relative to the folder of runs, which is the tests' working folder.
-        (run / "config.json").write_text((run / "config.json").read_text().replace(here, ""))
-        expected[name] = {"command": model, "inputs": inputs, "generated": generated(run, inputs)}
-        expected[name] |= {"resumes": bool(after), "figures": None if model == "import" else figures(run)}
-
-    def anonymous(member):
-        return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
-
-    with tarfile.open(FIXTURES / "runs.tar.xz", "w:xz") as archive:
-        for name in [*RUNS, "handcrafted"]:
-            archive.add(name, filter=anonymous)
-    return expected
 
 
 def make_pickles():
@@ -250,19 +135,18 @@ def main(checkout):
         capture_output=True,
         text=True,
     )
-    if head.stdout.strip() != RELEASE:
-        sys.exit(f"{checkout} is not a clean checkout of {RELEASE}")
+    if (release := head.stdout.strip()) not in RELEASES:
+        sys.exit(f"{checkout} is not a clean checkout of {' or '.join(RELEASES)}")
     sys.path.insert(0, str(checkout))
     assert all(Path(pkgutil.resolve_name(name).__file__).is_relative_to(checkout) for name in PUBLIC)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        write("names", public_names())
-        write("schemas", schemas())
-        write("objects", make_pickles())
-        write("command_lines", command_lines())
-        write("runs", make_runs())
+        if release == "bff6778":
+            write("names", public_names())
+            write("schemas", schemas())
+            write("objects", make_pickles())
+            write("command_lines", command_lines())
+        write(f"runs-{release}", make_runs(release))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the release's users wrote and saved keeps working. `make_fixtures.py` says how it was recorded."""
+"""What each release's users wrote and saved keeps working. `make_fixtures.py` says how it was recorded."""
 
 import json
 import pkgutil
@@ -20,15 +20,23 @@ def recorded(name):
     return json.loads((FIXTURES / f"{name}.json").read_bytes())
 
 
-RUNS, NAMES, LINES = recorded("runs"), recorded("names"), recorded("command_lines")
-BASELINES = {"knn", "ngram", "template", "hdc", "lm-ngram"}
+RUNS = {
+    f"{release}/{name}": run
+    for release in ("bff6778", "5d525f9")
+    for name, run in recorded(f"runs-{release}").items()
+}
+NAMES, LINES = recorded("names"), recorded("command_lines")
+BASELINES = {"knn", "ngram", "template", "hdc", "lm-ngram", "bagel", "planner"}
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
-    with tarfile.open(FIXTURES / "runs.tar.xz") as archive:
+def name(case, tmp_path, monkeypatch):
+    """The run's folder, among the other files of its release."""
+    release, name = case.split("/")
+    with tarfile.open(FIXTURES / f"runs-{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    return name
 
 
 def assert_holds(found, expected, where=""):
@@ -45,21 +53,23 @@ def assert_holds(found, expected, where=""):
         )
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_gives_the_same_text_and_figures(runs, name):
-    expected = RUNS[name]
-    assert usage.generated(name, expected["inputs"]) == expected["generated"]
+@pytest.mark.parametrize("case", RUNS)
+def test_a_run_gives_the_same_text_and_figures(case, name):
+    expected, flags = RUNS[case], RUNS[case].get("flags", [])
+    assert usage.generated(name, expected["inputs"], flags) == expected["generated"]
     if name not in BASELINES:
-        assert rnnlg_cuda.Generator.load(name).generate(expected["inputs"]) == expected["generated"]
+        with rnnlg_cuda.ops.use_backend("eager" if "--no-fused" in flags else "auto"):
+            generator = rnnlg_cuda.Generator.load(name, cell=flags[-1] if "--cell" in flags else None)
+            assert generator.generate(expected["inputs"]) == expected["generated"]
     if expected["figures"]:  # an imported model has no demo corpus
-        assert_holds(usage.figures(name), expected["figures"])
+        assert_holds(usage.figures(name, flags), expected["figures"])
 
 
-@pytest.mark.parametrize("name", [name for name, run in RUNS.items() if run["resumes"]])
-def test_an_interrupted_run_resumes_to_the_same_weights(runs, name):
+@pytest.mark.parametrize("case", [case for case, run in RUNS.items() if run["resumes"]])
+def test_an_interrupted_run_resumes_to_the_same_weights(case, name):
     run = Path("interrupted")
     shutil.copytree(name, run, ignore=shutil.ignore_patterns("model.safetensors", "metrics.json"))
-    rnnlg(RUNS[name]["command"], "--resume", "--out", run, "--device", "cpu")
+    rnnlg(RUNS[case]["command"], "--resume", "--out", run, "--device", "cpu")
     found, expected = (load_file(Path(folder, "model.safetensors")) for folder in (run, name))
     # An SSE2 build on two threads ends within 2e-6 of these weights.
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)

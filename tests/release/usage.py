@@ -49,12 +49,12 @@ def parses(line):
     return status == 1 and "nowhere" in err and "--help" not in err
 
 
-def figures(run):
-    return json.loads(rnnlg("evaluate", run, "--json", "--device", "cpu"))
+def figures(run, flags=()):
+    return json.loads(rnnlg("evaluate", run, "--json", "--device", "cpu", *flags))
 
 
-def generated(run, inputs):
-    return rnnlg("generate", run, *inputs, "--device", "cpu").splitlines()
+def generated(run, inputs, flags=()):
+    return rnnlg("generate", run, *inputs, "--device", "cpu", *flags).splitlines()
 
 
 def modules():

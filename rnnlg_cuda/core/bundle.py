@@ -30,6 +30,11 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(f"{path}: truncated or damaged ({error})") from None
 
 
+def saved_codec(family: Family[CodecT, Any], config: dict[str, Any]) -> CodecT:
+    tokens = {"tokens": config["vocabulary"]} if "vocabulary" in config else {}
+    return family.codec.from_json(config["ontology"] | tokens)
+
+
 @dataclass
 class Bundle(Generic[CodecT, DecodingT]):
     """One or more generators, then any rerankers or trackers, over one codec."""
@@ -55,8 +60,7 @@ class Bundle(Generic[CodecT, DecodingT]):
 
     @classmethod
     def from_config(cls, family: Family[CodecT, DecodingT], config: dict[str, Any]) -> Self:
-        tokens = {"tokens": config["vocabulary"]} if "vocabulary" in config else {}
-        codec, names = family.codec.from_json(config["ontology"] | tokens), config["networks"]
+        codec, names = saved_codec(family, config), config["networks"]
         architecture = family.networks[names[0]].ARCHITECTURE(**config["architecture"])
         if family.model_of(names) != config["model"]:
             raise InputError("its first network is not its model")

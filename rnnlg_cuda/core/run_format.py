@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rnnlg_cuda.core.migrations import FORMAT_VERSION, migrate
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.options import Precision, checked_precision
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 PARTIAL = ".partial"  # the ending of a file that is still being written
 
@@ -44,26 +44,29 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_config(run: Path, config: dict[str, Any]) -> None:
-    write_json(run / CONFIG, {"format_version": FORMAT_VERSION} | config)
+    write_json(run / CONFIG, {"format_version": FORMAT_VERSION, "precision": "float32"} | config)
 
 
 def read_precision(run: Path) -> Precision:
     config = read_config(run)
     with checking(run / CONFIG):
-        return checked_precision(config.get("precision", "float32"))
+        return checked_precision(config["precision"])
 
 
 def read_config(run: Path) -> dict[str, Any]:
+    """In today's format, whichever the file has."""
     if not (run / CONFIG).is_file():
         raise InputError(f"{run} is not a run folder: it has no {CONFIG}")
     config = read_json(run / CONFIG)
     version = config.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
         raise InputError(
-            f"{run / CONFIG}: the format version is {version!r}, and this release reads {FORMAT_VERSION}"
+            f"{run / CONFIG}: the format version is {version!r}, and this release reads 1 to {FORMAT_VERSION}"
         )
     if not isinstance(config.get("model"), str):
         raise InputError(f"{run / CONFIG}: damaged (it names no model)")
+    with checking(run / CONFIG):
+        migrate(config, version)
     return config
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rnnlg_cuda import InputError
-from rnnlg_cuda.core.run_format import CONFIG, read_config, read_precision, write_config
+from rnnlg_cuda.core.run_format import CONFIG, read_config, write_config
 from rnnlg_cuda.core.system import Neural
 from train import processes
 from train.console import notice
@@ -16,7 +16,7 @@ from train.engine.evaluation import close_run, loaded
 from train.engine.memory import memory_advice
 from train.engine.options import MakeRun, Train
 from train.engine.placement import placed
-from train.engine.starting import path_fields, starting_bundle
+from train.engine.starting import path_fields, saved_options, starting_bundle
 from train.engine.task import Source, Task
 from train.engine.training import train
 
@@ -63,8 +63,8 @@ def _train(task: Task[Any, Any, Any], name: str, options: Train, source: Source)
             lock = runs.claimed(options.out, name, options.resume, options.overwrite, task.picture_files)
             folder = held.enter_context(lock)
             if (folder / CONFIG).exists():
-                free = ["data", "batch_size", *path_fields(recipe)]
-                _check_unchanged(folder, config | bundle.config(), free, recipe.BEFORE)
+                _check_unchanged(folder, name, options, config | bundle.config())
+                config["started_in"] = read_config(folder)["started_in"]
             write_config(folder, config | bundle.config())
             return folder
 
@@ -86,26 +86,18 @@ def _train(task: Task[Any, Any, Any], name: str, options: Train, source: Source)
             close_run(task, folder, system, corpus, options.n_best, metrics | {"history": history})
 
 
-def _check_unchanged(
-    folder: Path, config: dict[str, Any], movable: list[str], unsaved: dict[str, Any]
-) -> None:
+def _check_unchanged(folder: Path, name: str, options: Train, config: dict[str, Any]) -> None:
     """On resuming, decoding options and the batch size may change, and files may move. Nothing else may."""
+    started = saved_options(name, folder, type(options)())
+    before = asdict(started.recipe) | asdict(started.architecture) | {"precision": started.runtime.precision}
+    movable = ["data", "batch_size", *path_fields(options.recipe)]
+    for key, value in (
+        config["recipe"] | config["architecture"] | {"precision": config["precision"]}
+    ).items():
+        if key not in movable and before[key] != value:
+            flag = f"--{key.replace('_', '-')} {before[key]}"
+            raise InputError(f"{folder} was started with {flag}, and cannot resume with {value}")
     saved, now = read_config(folder), json.loads(json.dumps(config, default=str))
-    started = (
-        unsaved
-        | saved.get("recipe", {})
-        | saved.get("architecture", {})
-        | {"precision": read_precision(folder)}
-    )
-    for key, value in (now["recipe"] | now["architecture"] | {"precision": now["precision"]}).items():
-        # A switch that is newer than the run was off.
-        if (
-            key not in movable
-            and (before := started.get(key, False if isinstance(value, bool) else None)) != value
-        ):
-            flag = key.replace("_", "-")
-            raise InputError(f"{folder} was started with --{flag} {before}, and cannot resume with {value}")
-    saved["ontology"] = now["ontology"] | saved.get("ontology", {})  # a codec may have gained parts since
     if any(saved.get(key) != now.get(key) for key in ("digest", "networks", "vocabulary", "ontology")):
         raise InputError(
             f"{folder} was started on other data, or from another run, and cannot resume with this"

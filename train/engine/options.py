@@ -59,8 +59,6 @@ class Data:
 class Recipe(Data):
     """What is learnt, and how."""
 
-    BEFORE: ClassVar[dict[str, Any]] = {}  # what a saved recipe that lacks one of these options meant
-
     epochs: int | None = None
     """By default the model's own number, or more for a small corpus."""
     batch_size: int = 32

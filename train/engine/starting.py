@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 import torch
 
-from rnnlg_cuda.core.bundle import Bundle
+from rnnlg_cuda.core.bundle import Bundle, saved_codec
+from rnnlg_cuda.core.migrations import FORMAT_VERSION
 from rnnlg_cuda.core.run_format import CONFIG, checking, read_config, read_precision
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.loading import load_bundle
@@ -23,15 +24,15 @@ def _earlier(run: Path, model: str) -> Bundle[Any, Any]:
     return earlier
 
 
-def _with_saved_tokens(task: Task[Any, Any, Any], codec: Any, options: Train, digest: str) -> Any:
-    """A resumed run keeps its own codec where this release would split the same corpus into other tokens."""
+def _resumed_codec(task: Task[Any, Any, Any], options: Train, digest: str) -> Any:
+    """That of a run which an earlier release started. This one may learn another from the same corpus."""
     if not (options.resume and options.out and (options.out / CONFIG).exists()):
-        return codec
-    saved, now = read_config(options.out), codec.to_json()
+        return None
+    saved = read_config(options.out)
+    if saved["started_in"] == FORMAT_VERSION or saved.get("digest") != digest:
+        return None
     with checking(options.out / CONFIG):
-        own = saved["ontology"] | ({"tokens": saved["vocabulary"]} if "vocabulary" in saved else {})
-        alike = all(own.get(key) == now.get(key) for key in ("tokens", "source_tokens"))
-        return codec if alike or saved.get("digest") != digest else task.family.codec.from_json(own)
+        return saved_codec(task.family, saved)
 
 
 def starting_bundle(
@@ -46,7 +47,7 @@ def starting_bundle(
         if recipe.ensemble not in (1, len(earlier.generators)):
             raise InputError(f"{recipe.init} decides the size of the ensemble")
     codec = task.codec(model, corpus, options, earlier.codec if earlier else None)
-    codec = _with_saved_tokens(task, codec, options, digest)
+    codec = _resumed_codec(task, options, digest) or codec
     names = task.networks(model, options, earlier.names if earlier else None)
 
     torch.manual_seed(recipe.seed)
@@ -62,7 +63,7 @@ def inherited_options(name: str, options: Train) -> Train | None:
     out = options.out or (runs.latest(name) if options.resume else None)
     plain = type(options)(out=out)
     if options.resume and out and (out / CONFIG).exists():
-        return _saved_options(name, out, plain)
+        return saved_options(name, out, plain)
     if options.recipe.init is None:
         return plain if out else None
     start = _earlier(options.recipe.init, name)
@@ -76,7 +77,7 @@ def path_fields(recipe: Recipe) -> list[str]:
     return [field.name for field in fields(recipe) if Path in get_args(field.type)]
 
 
-def _saved_options(name: str, run: Path, plain: Train) -> Train:
+def saved_options(name: str, run: Path, plain: Train) -> Train:
     config = read_config(run)
     if config["model"] != name or "recipe" not in config:
         raise InputError(f"{run} was not trained by the command {name}")
@@ -85,7 +86,6 @@ def _saved_options(name: str, run: Path, plain: Train) -> Train:
         saved: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in config["recipe"].items()
         }
-        saved = plain.recipe.BEFORE | saved
         saved |= {key: Path(saved[key]) for key in path_fields(plain.recipe) if saved[key]}
         return replace(
             plain,

@@ -107,7 +107,7 @@ class VerseCodec:
             raise InputError("its tones do not match its vocabulary")
         lexicon = Lexicon(saved_vocabulary(data["tokens"]), "characters")
         planner = Planner(dict(data["ranks"]), dict(data["related"]))
-        rhymes = tuple(data.get("rhymes", ()))
+        rhymes = tuple(data["rhymes"])
         if not all(c in lexicon.vocabulary for c in "".join(rhymes)):
             raise InputError("its rhymes do not match its vocabulary")
         return cls(lexicon, planner, data["tones"], list(data["patterns"]), rhymes)

@@ -69,7 +69,8 @@ def test_a_run_that_names_no_precision_is_float32(rnnlg, tmp_path):
     resume = "sclstm", "--resume", "--device", "cpu", "--out", tmp_path
     (tmp_path / "config.json").write_text(json.dumps(config | {"precision": 16}, indent=1))
     assert rnnlg("generate", tmp_path, ACT, check=False).fails_with("config.json: damaged (precision must")
-    del config["precision"]
+    del config["precision"]  # as version 1 allowed
+    config["format_version"] = 1
     (tmp_path / "config.json").write_text(json.dumps(config, indent=1))
     assert rnnlg(*resume, "--precision", "tf32", check=False).fails_with("--precision float32")
     rnnlg(*resume)

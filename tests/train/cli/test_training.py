@@ -42,7 +42,7 @@ def metrics(run):
 def test_a_run_folder_has_the_documented_files(demo_run):
     config, found = json.loads((demo_run / "config.json").read_text()), metrics(demo_run)
     assert (
-        config["format_version"] == 1 and "SLOT_NAME" in config["vocabulary"] and config["ontology"]["types"]
+        config["format_version"] == 2 and "SLOT_NAME" in config["vocabulary"] and config["ontology"]["types"]
     )
     assert (
         found["backend"] == "cpu"

@@ -131,7 +131,7 @@ def edited(**changes):
         ("model.safetensors", None, "--resume"),
         ("config.json", lambda data: data[:500], "config.json: truncated"),
         ("config.json", None, "not a run folder"),
-        ("config.json", edited(format_version=2), "format version is 2"),
+        ("config.json", edited(format_version=3), "format version is 3"),
         ("config.json", edited(architecture={"hidden": 7}), "does not match"),
         ("config.json", edited(networks=["sclstm", "gpt"]), "damaged"),
         ("config.json", edited(vocabulary=None), "damaged"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.options import ActArchitecture, ActDecoding
@@ -19,6 +19,8 @@ class ActData(Data):
 
     skip_bad_rows: bool = False
     """Go on past rows that cannot be read, and list them."""
+    no_refit: bool = False
+    """Keep the model that was measured. By default it is then fitted again, with the held-out rows too."""
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -28,8 +30,6 @@ class ActData(Data):
 @dataclass(frozen=True)
 class ActRecipe(TokenRecipe, ActData):
     """What is learnt, and how."""
-
-    BEFORE: ClassVar = {"no_checker": True, "phrases": None, "skip_bad_rows": False}
 
     no_checker: bool = False
     """Learn no checker. Only copied values are then checked, and acts do not compose."""

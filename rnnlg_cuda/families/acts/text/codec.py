@@ -275,13 +275,6 @@ class Codec:
 
     def to_json(self) -> dict[str, Any]:
         """Lists, strings and booleans, ready for `json.dump`."""
-        checking = {
-            "lists": sorted(self.lists),
-            "joins": self.joins,
-            "checker": self.checker and self.checker.to_json(),
-            "subjects": [[name, *slots] for name, slots in self.subjects.items()],  # their order matters
-            "agreement": self.agreement.to_json(),
-        }
         return {
             "style": self.style,
             "tokens": list(self.vocabulary.tokens),
@@ -293,7 +286,13 @@ class Codec:
             "domains": [[domain, *slots] for domain, slots in self.domains.items()],
             "marks_domain": self.marks_domain,
             "toolkit": self.toolkit,
-        } | (checking if self.checker else {})
+            "lists": sorted(self.lists),
+            "joins": self.joins,
+            "checker": self.checker and self.checker.to_json(),
+            "subjects": [[name, *slots] for name, slots in self.subjects.items()],  # their order matters
+            "agreement": self.agreement.to_json(),
+            "evidence": None,
+        }
 
     @classmethod
     def from_json(cls, data: Any) -> "Codec":
@@ -307,11 +306,11 @@ class Codec:
             {domain: slots for domain, *slots in data["domains"]},
             data["marks_domain"],
             data["toolkit"],
-            frozenset(map(str, data.get("lists", ()))),
-            bool(data.get("joins")),
-            Checker.from_json(data["checker"]) if "checker" in data else None,
-            {name: slots for name, *slots in data.get("subjects", ())},
-            Agreement.from_json(data["agreement"]) if "agreement" in data else Agreement(),
+            frozenset(map(str, data["lists"])),
+            bool(data["joins"]),
+            data["checker"] and Checker.from_json(data["checker"]),
+            {name: slots for name, *slots in data["subjects"]},
+            Agreement.from_json(data["agreement"]),
         )._checked()
 
     def _checked(self) -> "Codec":

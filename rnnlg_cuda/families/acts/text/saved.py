@@ -29,10 +29,12 @@ def check_fields(data: Any) -> None:
 
     checks = {
         "style": lambda value: value in ("benchmark", "plain"),
-        **dict.fromkeys(["tokens", "types", "slots", "classes", "verbatim"], names),
+        **dict.fromkeys(["tokens", "types", "slots", "classes", "verbatim", "lists"], names),
         "features": lambda value: rows(value) and all(len(pair) == 2 for pair in value),
-        "domains": rows,
-        **dict.fromkeys(["marks_domain", "toolkit"], lambda value: isinstance(value, bool)),
+        **dict.fromkeys(["domains", "subjects"], rows),
+        "checker": lambda value: value is None or isinstance(value, dict),
+        "agreement": lambda value: isinstance(value, dict),
+        **dict.fromkeys(["marks_domain", "toolkit", "joins"], lambda value: isinstance(value, bool)),
     }
     for key, check in checks.items():
         if not isinstance(data, dict) or not check(data.get(key)):

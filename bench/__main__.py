@@ -3,24 +3,23 @@
 import argparse
 import math
 import sys
-import time
 from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from bench import gpu_tests, speed
+from bench import STARTED, speed
 from rnnlg_cuda import BackendError, InputError
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
-GPU_MINUTES = 6.5  # no case starts later than this, which leaves the last one time to end within 8
-TESTS_SHARE = 0.45
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m bench", description="Checks, then times. With a GPU, runs its tests first."
+        prog="python -m bench",
+        description="Checks, then times.",
+        epilog="For a machine with a GPU, see python -m bench gpu --help.",
     )
     parser.add_argument(
         "what",
@@ -46,15 +45,10 @@ def _arguments() -> argparse.Namespace:
         default=speed.SUITES,
         help="speed suites to run",
     )
-    parser.add_argument(
-        "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"]
-    )
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", nargs="+", type=int, help="by default 1 and 2 on a CPU")
-    parser.add_argument(
-        "--minutes", type=float, help=f"start no case after this long; {GPU_MINUTES} on a GPU"
-    )
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no case after this long")
     parser.add_argument("--resume", action="store_true", help="keep the cases that the JSON file already has")
-    parser.add_argument("--no-tests", action="store_true", help="on a GPU, skip the tests")
     parser.add_argument("--out", type=Path, help="the JSON file; by default under bench/results")
     return parser.parse_args()
 
@@ -68,7 +62,9 @@ def _device(kind: str) -> torch.device:
 
 
 def main() -> int:
-    given, started = _arguments(), time.monotonic()
+    if sys.argv[1:2] == ["gpu"]:
+        return import_module("bench.gpu.command").main(sys.argv[2:], STARTED)
+    given = _arguments()
     if given.what == "docs":
         import_module("bench.pages.write").write_all(RESULTS, ROOT / "docs")
         return 0
@@ -76,17 +72,13 @@ def main() -> int:
         import_module(f"bench.runs.{given.what}").run(given.out or RESULTS / f"{given.what}.json")
         return 0
     device = _device(given.device)
-    gpu = device.type == "cuda"
-    minutes = given.minutes or (GPU_MINUTES if gpu else math.inf)
-    tested = not gpu or given.no_tests or gpu_tests.run(ROOT, 60 * minutes * TESTS_SHARE)
-    counts = given.threads or ([torch.get_num_threads()] if gpu else [1, 2])
+    counts = given.threads or ([torch.get_num_threads()] if device.type == "cuda" else [1, 2])
     # A part of the suites must not replace the whole that the docs are made from.
     out = given.out or RESULTS / f"{device.type}{'' if given.only is speed.SUITES else '-part'}.json"
-    suites = [*given.only, *["scan"] * (gpu and given.only is speed.SUITES)]
-    finished = speed.run(suites, device, counts, out, started + 60 * minutes, given.resume)
+    finished = speed.run(given.only, device, counts, out, STARTED + 60 * given.minutes, given.resume)
     if out.exists():
         print(f"Saved in {out}")
-    return 0 if tested and finished else 1
+    return 0 if finished else 1
 
 
 if __name__ == "__main__":

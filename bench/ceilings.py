@@ -27,16 +27,16 @@ def _gpu_flops(device: torch.device, dtype: torch.dtype) -> float:
 
 
 @torch.no_grad()
-def _step_seconds(device: torch.device) -> float:
+def dependent_step(device: torch.device) -> dict[str, float]:
     """One step of our own narrowest LSTM: a product, then two dependent activations."""
     layer = nn.LSTM(1, 1, device=device)
     short, long = (on("fused", partial(layer, torch.randn(T, 1, 1, device=device))) for T in (100, 5100))
-    return (
-        min(seconds(long, device) for _ in range(TRIES)) - min(seconds(short, device) for _ in range(TRIES))
-    ) / 5000
+    fastest = [min(seconds(run, device) for _ in range(TRIES)) for run in (short, long)]
+    return {"step_seconds": (fastest[1] - fastest[0]) / 5000}
 
 
-def ceilings(device: torch.device) -> dict[str, float]:
+def rates(device: torch.device) -> dict[str, float]:
+    """Bytes and operations a second. None of our kernels takes part."""
     source = torch.randn(1 << 26, device=device)
     target = torch.zeros_like(source)
     found = {
@@ -44,6 +44,10 @@ def ceilings(device: torch.device) -> dict[str, float]:
     }
     if device.type == "cpu":
         found["float32"] = max(_cpu_flops() for _ in range(TRIES))
-    for name in ("float32", "float16") if device.type == "cuda" else ():
+    for name in ("float32", "float16", "bfloat16") if device.type == "cuda" else ():
         found[name] = max(_gpu_flops(device, getattr(torch, name)) for _ in range(TRIES))
-    return found | {"step_seconds": _step_seconds(device)}
+    return found
+
+
+def ceilings(device: torch.device) -> dict[str, float]:
+    return rates(device) | dependent_step(device)

@@ -44,7 +44,7 @@ class Case:
     rounds: int = ROUNDS
     gradients: bool = True  # whether torch records them meanwhile
     two_pools: bool = False  # whether a peer has threads of its own, which spin for a while after a call
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)  # a function among them is called after the timing
 
 
 Planned = partial[Case]  # a case that is built when its turn comes
@@ -87,9 +87,11 @@ def graphed(run: Run, device: torch.device) -> Run:
     return replay
 
 
-def tensors_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], *, tf32: bool = False) -> bool:
+def tensors_agree(
+    ours: Sequence[Tensor], theirs: Sequence[Tensor], *, tf32: bool = False, half: float = HALF_TOLERANCE
+) -> bool:
     def close(a: Tensor, b: Tensor) -> bool:
-        tolerance = HALF_TOLERANCE if a.dtype != torch.float32 else TF32_TOLERANCE if tf32 else TOLERANCE
+        tolerance = half if a.dtype != torch.float32 else TF32_TOLERANCE if tf32 else TOLERANCE
         return bool((a.double() - b.double()).norm() <= tolerance * b.double().norm())
 
     return all(close(a, b) for a, b in zip(ours, theirs, strict=True))
@@ -149,11 +151,16 @@ def cudnn_tf32(allowed: bool) -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = before
 
 
+def agree(case: Case, name: str, found: Any, expected: Any) -> bool:
+    """Whether two results are equal, as nearly as the contender `name` can make them."""
+    compare = case.agree or partial(tensors_agree, tf32=TF32 in name or name.startswith(AUTO))
+    return compare(found, expected)
+
+
 def check(case: Case) -> None:
     ours = case.runs[OURS]()
     for name, run in case.runs.items():
-        agree = case.agree or partial(tensors_agree, tf32=TF32 in name or name.startswith(AUTO))
-        if name != OURS and name not in case.unlike and not agree(ours, run()):
+        if name != OURS and name not in case.unlike and not agree(case, name, ours, run()):
             raise AssertionError(f"{case.work} {case.shape}: {name} and ours give different results")
 
 
@@ -166,7 +173,16 @@ def _let_threads_fall_asleep() -> None:
 
 
 def measure(case: Case, device: torch.device) -> dict[str, Any]:
-    """Contenders take turns, round after round, so that a slow spell of the machine falls on all."""
+    with torch.set_grad_enabled(case.gradients):
+        check(case)
+        for name in case.unlike:
+            case.runs[name]()
+    return timed(case, device)
+
+
+def timed(case: Case, device: torch.device) -> dict[str, Any]:
+    """For contenders that have been called before. They take turns, round after round, so that a slow spell
+    of the machine falls on all."""
 
     def turn(run: Run, repeats: int = 1) -> float:
         if case.two_pools and torch.get_num_threads() > 1:
@@ -175,9 +191,6 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
         return seconds(run, device, repeats)
 
     with torch.set_grad_enabled(case.gradients):
-        check(case)
-        for name in case.unlike:
-            case.runs[name]()
         repeats = {name: math.ceil(ROUND_SECONDS / seconds(run, device)) for name, run in case.runs.items()}
         rounds = [
             {name: turn(run, repeats[name]) for name, run in case.runs.items()} for _ in range(case.rounds)
@@ -192,5 +205,5 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
     return (
         result
         | {"flops": case.flops, "bytes": case.bytes, "steps": case.steps, "unlike": case.unlike}
-        | case.notes
+        | {key: note() if callable(note) else note for key, note in case.notes.items()}
     )

@@ -11,7 +11,7 @@ import torch
 
 from bench.ceilings import ceilings
 from bench.measure import OURS, cudnn_tf32, measure, threads, wait
-from bench.plan import plan, rank
+from bench.plan import plan
 from rnnlg_cuda import InputError
 from rnnlg_cuda.core.run_format import read_json, write_json
 from train.environment import environment
@@ -29,11 +29,15 @@ SUITES = (
 FURTHER = ("brief", "drop_in", "handwriting_step", "no_kernels", "other_projects", "scan", "text_models")
 
 
-def _line(result: dict[str, Any]) -> str:
-    ours = result["ms"][OURS][1]
+def line(result: dict[str, Any]) -> str:
+    """Our median, and the others' as multiples of it. Where ours could not be timed, theirs."""
+    medians = {name: quantiles[1] for name, quantiles in result["ms"].items()}
     shape = " ".join(f"{key}={value}" for key, value in result["shape"].items())
-    ratios = "  ".join(f"{name} {ms[1] / ours:.2f}x" for name, ms in result["ms"].items() if name != OURS)
-    return f"{result['work']} {shape} threads={result['threads']}: {ours:.4g} ms  {ratios}"
+    if ours := medians.pop(OURS, None):
+        times = [f"{ours:.4g} ms", *(f"{name} {ms / ours:.2f}x" for name, ms in medians.items())]
+    else:
+        times = [f"{name} {ms:.4g} ms" for name, ms in medians.items()]
+    return f"{result['work']} {shape} threads={result['threads']}: {'; '.join(times)}"
 
 
 def _start(
@@ -72,10 +76,8 @@ def run(
     found, cases = _start(suites, device, counts, out, resume), plan(suites, device)
     results, failed = found["results"], found["failed"]
     done, places = {result["case"] for result in results}, {name: i for i, name in enumerate(cases)}
-    # A case that failed before goes last, in case it leaves the GPU unusable again.
-    found["unfinished"] = left = sorted(
-        (name for name in cases if name not in done), key=lambda name: (name in failed, rank(cases[name]))
-    )
+    # A case that failed before goes last, in case it ends the run again.
+    found["unfinished"] = left = sorted((name for name in cases if name not in done), key=failed.__contains__)
     out.parent.mkdir(parents=True, exist_ok=True)
     for name in list(left):
         if time.monotonic() > deadline:
@@ -85,8 +87,8 @@ def run(
             for count in counts:
                 with threads(count):
                     measured.append({"case": name} | measure(case, device))
-                print(_line(measured[-1]), flush=True)
-        except Exception as error:  # one broken case should not waste the others' time on a scarce machine
+                print(line(measured[-1]), flush=True)
+        except Exception as error:  # one broken case should not waste the others' time
             failed[name] = f"{type(error).__name__}: {error}"
             print(f"failed: {name}: {failed[name]}", file=sys.stderr)
         else:

@@ -76,7 +76,7 @@ def layer_case(
         "rows": "ragged" if ragged else "padded",
         "dtype": str(dtype).removeprefix("torch."),
     }
-    notes = {"handed_over": _handed_over(forward)}
+    notes = {"handed_over": partial(_handed_over, forward)}
     moved = x.element_size() * (4 * tokens * H + 2 * weights)
     return Case(kind, shape, runs, 6 * tokens * weights, moved, 2 * T, notes=notes)
 
@@ -93,7 +93,7 @@ def cell_case(device: torch.device, kind: str, B: int, H: int) -> Case:
         "torch.nn": with_gradients(lambda: stepped(theirs), [x, h, *theirs.parameters()]),
     }
     weights = sum(p.numel() for p in ours.parameters() if p.dim() == 2)
-    notes = {"handed_over": _handed_over(lambda: stepped(ours))}
+    notes = {"handed_over": partial(_handed_over, lambda: stepped(ours))}
     return Case(kind, {"B": B, "H": H}, runs, 6 * B * weights, 8 * weights + 16 * B * H, 2, notes=notes)
 
 
@@ -115,6 +115,8 @@ def cases(device: torch.device) -> Iterator[Planned]:
             yield partial(layer_case, device, kind, T, B, H)
         for H in (512, 1024) if gpu else ():
             yield partial(layer_case, device, kind, 20, 64, H, dtype=torch.float16)
+        for H in (128, 256, 512, 1024) if gpu else ():
+            yield partial(layer_case, device, kind, 20, 64, H, dtype=torch.bfloat16)
         for B, H in [(1, 128), (4, 128), (64, 128), (1, 512), (4, 512), (64, 512)]:
             yield partial(cell_case, device, f"{kind}Cell", B, H)
     yield partial(layer_case, device, "RNN", 20, 64, 128)

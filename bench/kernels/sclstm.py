@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -21,11 +22,13 @@ def case(
     D: int,
     peers: bool = True,
     compiled: bool = False,
+    dtype: torch.dtype = torch.float32,
 ) -> Case:
     torch.manual_seed(0)
-    layer, plain = nn.SCLSTM(H, H, D, device=device), torch.nn.LSTM(H, H, device=device)
-    x = torch.randn(T, B, H, device=device, requires_grad=True)
-    d0 = (torch.rand(B, D, device=device).argsort(dim=1) < LIVE).float()
+    layer = nn.SCLSTM(H, H, D, device=device, dtype=dtype)
+    plain = torch.nn.LSTM(H, H, device=device, dtype=dtype)
+    x = torch.randn(T, B, H, device=device, dtype=dtype, requires_grad=True)
+    d0 = (torch.rand(B, D, device=device).argsort(dim=1) < LIVE).to(dtype)
     inputs = [x, *layer.parameters()]
     runs = {OURS: on("fused", with_gradients(lambda: layer(x, d0)[0], inputs))}
     simpler = with_graphs(
@@ -34,8 +37,10 @@ def case(
     if peers:
         runs = twin_runs(lambda: layer(x, d0)[0], inputs, compiled) | simpler
     weights = 8 * H * H + 3 * H * LIVE
-    moved = 4 * (4 * T * B * H + 2 * sum(p.numel() for p in layer.parameters()))
-    shape = {"T": T, "B": B, "H": H, "D": D}
+    moved = x.element_size() * (4 * T * B * H + 2 * sum(p.numel() for p in layer.parameters()))
+    shape: dict[str, Any] = {"T": T, "B": B, "H": H, "D": D}
+    if dtype != torch.float32:
+        shape["dtype"] = str(dtype).removeprefix("torch.")
     return Case(work, shape, runs, 6 * T * B * weights, moved, 2 * T, unlike=tuple(simpler) if peers else ())
 
 
@@ -47,5 +52,7 @@ def cases(device: torch.device) -> Iterator[Planned]:
         )
     yield partial(case, device, "sclstm", T, 64, 80, 28)
     yield partial(case, device, "sclstm", T, 64, 256, 139)
+    if device.type == "cuda":
+        yield partial(case, device, "sclstm in bfloat16", T, 64, 80, 139, dtype=torch.bfloat16)
     for steps, B, D in [(T, 64, 30), (10 * T, 64, 30), (T, 640, 30), (T, 64, 300), (T, 64, 3000)]:
         yield partial(case, device, "sclstm growth", steps, B, 80, D, peers=False)

@@ -10,6 +10,8 @@ TEXT_TARGETS = {"training": 1.3, "decoding": 2, "decoding in int8": 3}
 TITLES = {
     "sclstm": "SC-LSTM",
     "sclstm growth": "SC-LSTM by T, B and D",
+    "sclstm in bfloat16": "SC-LSTM in bfloat16",
+    "wide scan": "`Scan` at larger widths",
     "epoch": "A training epoch, batch 32",
     "test split": "Decoding a test split to text, five outputs an act",
     "one act": "One act of four slots through a loaded `Generator`",

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bench.kernels import no_kernels, scan
+from bench.kernels import no_kernels, scan, wide_scan
 from bench.pages.markdown import table
 from bench.pages.timings import Timing, Timings
 
-NARROW: dict[str, Any] = {"T": 20, "B": 64, "H": (32, 64, 80, 128)}
-MIDDLE: dict[str, Any] = {"T": 20, "B": 64, "H": (200, 256)}
+NARROW: dict[str, Any] = {"T": 20, "B": 64, "H": (32, 64, 80, 128), "dtype": "float32"}
+MIDDLE: dict[str, Any] = {"T": 20, "B": 64, "H": (200, 256), "dtype": "float32"}
 SCLSTM: dict[str, Any] = {"H": 80, "D": 139}
 
 
@@ -25,7 +25,10 @@ def _each(work: str, value: Callable[[Timing], float], **shape: Any) -> Callable
 
 
 def _faster(label: str, bound: float, work: str, peer: str = "", **shape: Any) -> Target:
-    return Target(label, bound, _each(work, lambda one: one.speedup(peer), **shape))
+    def measure(timings: Timings, threads: int) -> list[float]:
+        return [one.speedup(peer) for one in timings.find(work, threads, **shape) if one.peers(peer)]
+
+    return Target(label, bound, measure)
 
 
 def _growth(label: str, bound: float, **grown: int) -> Target:
@@ -124,6 +127,19 @@ GPU = [
             B=64,
         )
         for peer, bound in ((scan.LOOP, 20), (f"{scan.LOOP}, graph", 3))
+    ),
+    *(
+        _faster(
+            f"The same in bfloat16, T = 256, H = 256 to 1,024, against {label}",
+            bound,
+            wide_scan.WORK,
+            peer,
+            dtype="bfloat16",
+        )
+        for label, peer, bound in (
+            ("its loop in a graph", f"{scan.LOOP}, graph", 2),
+            ("cuDNN's plain LSTM", f"{wide_scan.CUDNN}, graph", 0.5),
+        )
     ),
     _faster("Attention, against eager", 3, "attention", "eager", Q=32),
     _faster("Attention, against `torch.compile`", 1.5, "attention", "torch.compile", Q=32),

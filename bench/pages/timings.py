@@ -1,5 +1,6 @@
 """A saved run of the speed benchmarks, and the ratios that follow from it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,16 +32,14 @@ class Timing:
         return self.ms(peer) / self.best_ms
 
     def speedup_without_tf32(self) -> float:
-        return self.ms(next(name for name in self.peers() if TF32 not in name)) / self.best_ms
+        exact = (self.ms(name) for name in self.peers() if TF32 not in name)
+        return next(exact, math.nan) / self.best_ms
 
     def default_speedups(self) -> list[float]:
         """The module in its default mode against torch.nn's fastest: both called, and both as graphs."""
-        return [
-            next(self.ms(peer) for peer in self.peers("torch.nn") if ("graph" in peer) == ("graph" in name))
-            / self.ms(name)
-            for name in self.raw["ms"]
-            if name.startswith(AUTO)
-        ]
+        fastest = {"graph" in peer: self.ms(peer) for peer in reversed(self.peers("torch.nn"))}
+        ours = {"graph" in name: self.ms(name) for name in self.raw["ms"] if name.startswith(AUTO)}
+        return [fastest[graphed] / ms for graphed, ms in ours.items() if graphed in fastest]
 
     def share_of_peak(self) -> float:
         return (
@@ -49,14 +48,15 @@ class Timing:
 
     def share_of_floor(self) -> float:
         moving = self.raw["bytes"] / self.ceilings["bytes"]
-        waiting = self.raw["steps"] * self.ceilings["step_seconds"]
+        waiting = self.raw["steps"] * self.ceilings.get("step_seconds", 0)
         return max(self.share_of_peak(), 1e3 * max(moving, waiting) / self.best_ms)
 
 
 class Timings:
     def __init__(self, saved: dict[str, Any]) -> None:
         self.environment, self.ceilings = saved["environment"], saved["ceilings"]
-        self.all = [Timing(result, self.ceilings[str(result["threads"])]) for result in saved["results"]]
+        timed = (result for result in saved["results"] if OURS in result["ms"])  # on a card, ours may fail
+        self.all = [Timing(result, self.ceilings[str(result["threads"])]) for result in timed]
         self.unfinished = saved["unfinished"]
         self.threads = [int(count) for count in self.ceilings]
 

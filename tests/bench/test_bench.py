@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 import torch
 
 from bench import __main__ as command
-from bench import gpu_tests, measure, plan, speed
+from bench import measure, speed
 from bench.kernels import attention_decoder, drop_in, no_kernels, peers, recurrence, sclstm
 from bench.measure import AUTO, OURS, Case, check, peak_bytes
 from bench.pages import speed_tables, targets
@@ -54,16 +53,6 @@ def test_a_run_writes_versions_hardware_and_each_contender(tmp_path, monkeypatch
     assert found["unfinished"] == []
 
 
-def test_a_gpu_takes_its_most_valuable_cases_first():
-    cases = plan.plan(speed.SUITES, torch.device("cuda"))  # nothing is built, so this needs no GPU
-    names = sorted(cases, key=lambda name: plan.rank(cases[name]))
-    assert names[0].startswith("sclstm.case work=sclstm T=32 B=64 H=80 D=139")
-    assert names[1] == "whole_runs.epoch_case model=sclstm data=restaurant"
-    assert [cases[name].args[1:] for name in names[2:10]] == 2 * [
-        (kind, 20, 64, H) for kind in ("LSTM", "GRU") for H in (200, 256)
-    ]
-
-
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     """Runs two suites of cases that are not timed. `faults` holds what building a case raises."""
@@ -86,7 +75,6 @@ def toy(tmp_path, monkeypatch):
     run.kept = lambda: [result["shape"]["n"] for result in run.saved()["results"]]
     monkeypatch.setattr(sclstm, "cases", lambda device: [partial(case, 0), partial(case, 1)])
     monkeypatch.setattr(recurrence, "cases", lambda device: [partial(case, 2), partial(case, 3)])
-    monkeypatch.setattr(plan, "FIRST", [("toy.case", {"n": (3,)})])
     monkeypatch.setattr(speed, "ceilings", lambda device: {})
     monkeypatch.setattr(speed, "measure", timed)
     return run
@@ -96,23 +84,23 @@ def test_an_interrupted_run_keeps_its_cases_and_is_continued(toy):
     toy.faults = {1: KeyboardInterrupt()}
     with pytest.raises(KeyboardInterrupt):
         toy()
-    assert toy.built == [3, 0, 1] and toy.kept() == [0, 0, 3, 3]
-    assert toy.saved()["unfinished"] == ["toy.case n=1", "toy.case n=2"]
+    assert toy.built == [0, 1] and toy.kept() == [0, 0]
+    assert toy.saved()["unfinished"] == ["toy.case n=1", "toy.case n=2", "toy.case n=3"]
     toy.faults = {}
-    assert not toy(deadline=0, resume=True) and toy.built == [] and toy.kept() == [0, 0, 3, 3]
+    assert not toy(deadline=0, resume=True) and toy.built == [] and toy.kept() == [0, 0]
     with pytest.raises(InputError, match=r"cannot be continued: it has the threads \[1, 2\], not \[1\]"):
         toy(counts=[1], resume=True)
-    assert toy(resume=True) and toy.built == [1, 2] and toy.kept() == [0, 0, 1, 1, 2, 2, 3, 3]
-    assert toy() and toy.built == [3, 0, 1, 2]
+    assert toy(resume=True) and toy.built == [1, 2, 3] and toy.kept() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert toy() and toy.built == [0, 1, 2, 3]
 
 
 def test_a_broken_case_spares_the_others_and_is_tried_again_last(toy):
-    toy.faults = {3: ValueError("broken"), 2: KeyboardInterrupt()}
+    toy.faults = {0: ValueError("broken"), 2: KeyboardInterrupt()}
     with pytest.raises(KeyboardInterrupt):
         toy()
-    assert toy.kept() == [0, 0, 1, 1] and toy.saved()["failed"] == {"toy.case n=3": "ValueError: broken"}
+    assert toy.kept() == [1, 1] and toy.saved()["failed"] == {"toy.case n=0": "ValueError: broken"}
     del toy.faults[2]
-    assert not toy(resume=True) and toy.built == [2, 3]
+    assert not toy(resume=True) and toy.built == [2, 3, 0]
     toy.faults = {}
     assert toy(resume=True) and toy.saved()["failed"] == {}
 
@@ -227,17 +215,3 @@ def test_the_generated_pages_are_up_to_date(tmp_path):
     write.write_all(ROOT / "bench/results", tmp_path)
     for name in (template.name for template in write.TEMPLATES.iterdir()):
         assert (tmp_path / name).read_text() == (ROOT / "docs" / name).read_text(), "run python -m bench docs"
-
-
-def test_the_gpu_tests_are_shared_out_and_a_failure_counts(tmp_path, monkeypatch, capsys):
-    (tmp_path / "tests").mkdir()
-    source = (
-        "import pytest\n@pytest.mark.gpu\n@pytest.mark.parametrize('n', range(5))\ndef test(n): assert n != 3"
-    )
-    (tmp_path / "tests/test_some.py").write_text(source)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p tests.conftest --noconftest")
-    monkeypatch.setattr(gpu_tests, "MOST_PROCESSES", 2)
-    assert not gpu_tests.run(tmp_path, 300)
-    printed = capsys.readouterr().out
-    assert sum(map(int, re.findall(r"(\d) passed", printed))) == 4 and printed.count("1 failed") == 1

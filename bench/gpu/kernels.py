@@ -1,0 +1,80 @@
+"""Each kernel once, forward and backward, against plain PyTorch, in a process of its own.
+
+python -m bench.gpu.kernels cuda "sclstm H=80 D=139 float32"
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import torch
+
+from bench.gpu import planted
+from bench.gpu.part import LANES, ONE_THREAD, Part
+from bench.gpu.processes import Job, python
+from bench.gpu.watchdog import watched
+from bench.kernels import gpu_resources, scan
+from bench.measure import on, wait, with_gradients
+from rnnlg_cuda import nn
+from rnnlg_cuda.ops import backends, first_use
+from rnnlg_cuda.ops.fused import FusedOp
+
+SECONDS = 75  # nearly all of it for compiling, on a machine whose other cores are compiling too
+# At H = 1,024 a block can hold few of its weights.
+CELLS = [("LayerNormLSTM", 128), ("AttentionLSTM", 128), ("LayerNormLSTM", 1024)]
+
+
+def _written_kernel(case: gpu_resources.Case, device: torch.device) -> str | None:
+    """The check of first use, but called directly: it keeps no verdict, and an error has its traceback."""
+    if case.dtype == "tf32":
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+    module = import_module(f"rnnlg_cuda.ops.{case.operation}")
+    operation = next(value for value in vars(module).values() if isinstance(value, FusedOp))
+    inputs, options = gpu_resources.make_inputs(case, T=1, B=1)
+    inputs = inputs._make(t if t is None else t.to(device) for t in inputs)
+    return first_use._fault(backends.launcher(device.type, case.operation), operation.plain, inputs, options)
+
+
+def _generated_kernel(name: str, H: int, device: torch.device) -> str | None:
+    cell, arguments, learnt = scan.problem(device, name, T=3, B=5, H=H)
+    ours = on("fused", with_gradients(lambda: nn.Scan(cell)(*arguments)[0], learnt))()
+    theirs = with_gradients(lambda: scan.Loop(cell)(*arguments), learnt)()
+    errors = torch.tensor([first_use._error(*pair) for pair in zip(ours, theirs, strict=True)])
+    if errors.max() <= first_use.LIMITS["float32"]:
+        return None
+    return f"disagrees with its loop (relative errors {errors.tolist()})"
+
+
+def checks(device_type: str) -> dict[str, Callable[[torch.device], str | None]]:
+    """By name. Each says what is wrong, if anything. The cases of `gpu_resources` reach every kernel."""
+    # The CPU's kernels take float32 operands only, as do those of the oldest cards.
+    major, minor = torch.cuda.get_device_capability() if device_type == "cuda" else (0, 0)
+    cases = gpu_resources.as_run_on(gpu_resources.CASES, 10 * major + minor)
+    written = {case.name: partial(_written_kernel, case) for case in cases}
+    return {**written, **{f"Scan {name} H={H}": partial(_generated_kernel, name, H) for name, H in CELLS}}
+
+
+def jobs(device_type: str) -> list[Job]:
+    environment = ONE_THREAD | {"CUDA_LAUNCH_BLOCKING": "1"}  # so that a traceback ends at the faulty launch
+    return [Job(name, python(__spec__.name, device_type, name), environment) for name in checks(device_type)]
+
+
+def run(part: Part) -> None:
+    faults = [Job(name, python(planted.__name__, name)) for name in planted.FAULTS] if part.rehearsing else []
+    for outcome in part.run([*faults, *jobs(part.device)], LANES):
+        part.record(outcome)
+
+
+def main(device_type: str, name: str) -> str | None:
+    with watched(name, SECONDS):
+        if cause := backends.problem(device_type):
+            return f"no fused kernels: {cause}"
+        device = torch.empty(1, device=device_type).device  # with its index
+        fault = checks(device_type)[name](device)
+        wait(device)
+    return fault
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

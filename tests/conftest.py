@@ -1,6 +1,7 @@
 """Settings and fixtures that every test shares."""
 
 import os
+import re
 from pathlib import Path
 
 # Workers share the cores, and idle OpenMP threads that spin would starve each other. Read as torch loads.
@@ -21,6 +22,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+# How a skip says so: by naming the extra, or in the words of a bare `importorskip`.
+LACKS_A_PACKAGE = re.compile(r"the \S+ extra|could not import")
 
 
 def folder_from(variable):
@@ -48,8 +52,9 @@ def backend(request):
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """RNNLG_SHARD=i/n keeps every n-th test, so that `python -m bench` can spread them without xdist."""
-    index, count = map(int, os.environ.pop("RNNLG_SHARD", "0/1").split("/"))
-    items[:] = items[index::count]
+def pytest_terminal_summary(terminalreporter):
+    """With RNNLG_SKIPPED=FILE, lists there the tests that an extra would let run, for `pytest @FILE`."""
+    if path := os.environ.get("RNNLG_SKIPPED"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        wanted = sorted(report.nodeid for report in skipped if LACKS_A_PACKAGE.search(report.longrepr[2]))
+        Path(path).write_text("".join(f"{name}\n" for name in wanted), "utf-8")

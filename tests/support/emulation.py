@@ -26,7 +26,7 @@ HERE = Path(__file__).parent
 BUILDS = HERE.parents[1] / "build" / "emulation"
 COMPILER = ["g++", "-std=c++17", "-fno-strict-aliasing", "-fcf-protection=none", "-w"]
 KERNEL_FLAGS = {
-    None: ["-Og"],
+    None: ["-O0"],  # compiling takes longer than running
     "address": ["-Og", "-g1", "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"],
     "thread": ["-Og", "-g1", "-fsanitize=thread"],
 }

@@ -56,7 +56,7 @@ def test_weights_in_a_flat_buffer_are_aligned_for_vector_loads():
 
 def test_cupy_gets_torchs_stream_and_the_kernels_geometry(arguments, monkeypatch):
     """With CuPy's real `from_external`, which is as far as CuPy goes without a driver."""
-    cupy = pytest.importorskip("cupy")
+    cupy = pytest.importorskip("cupy", reason="needs CuPy (the gpu-checks extra)")
     assert launch._stream.__wrapped__(0, 0).ptr == 0
     assert launch._stream.__wrapped__(0, 0x1234).ptr == 0x1234
 

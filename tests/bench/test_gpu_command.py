@@ -23,7 +23,6 @@ from bench.measure import AUTO, OURS, Case
 from bench.pages import speed_tables, targets
 from bench.pages.timings import Timings
 from rnnlg_cuda import InputError
-from train import cli
 
 CPU = torch.device("cpu")
 GATE_COST = "gate_cost D=139 float32"
@@ -155,6 +154,7 @@ def test_the_deadline_stops_a_job_and_keeps_its_stack(tmp_path, monkeypatch):
 
 
 def test_without_tyro_the_main_job_has_the_command_lines_options(monkeypatch):
+    cli = pytest.importorskip("train.cli")  # a machine with a card collects this file, and may lack tyro
     monkeypatch.setattr(main_job, "make_run", make_run := mock.Mock())
     monkeypatch.setattr("train.cli.commands.make_run.make_run", make_run)
     with_tyro = main_job._job("restaurant", "cuda", "folder").command

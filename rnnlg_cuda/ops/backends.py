@@ -1,5 +1,6 @@
 """Chooses between the fused kernels and plain PyTorch."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ PACKAGES = {"cpu": CPU_PACKAGE, "cuda": "rnnlg_cuda.kernels.gpu"}
 FUSED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 mode: Mode = "auto"
+_open_blocks: dict[object, Mode] = {}  # of `use_backend`, in the order in which they were entered
+_blocks_lock = threading.Lock()
 
 
 @contextmanager
@@ -29,15 +32,28 @@ def use_backend(choice: Mode) -> Iterator[None]:
     "auto" (the default) uses fused kernels where they work, and warns once where they should and
     do not. "fused" always uses this project's kernels, or raises `BackendError` with the cause.
     "eager" is plain PyTorch.
+
+    Where threads' blocks overlap, the one entered last holds for as long as it is open.
     """
     global mode
     if choice not in get_args(Mode):
         raise ValueError(f"the back end must be one of {get_args(Mode)}, not {choice!r}")
-    previous, mode = mode, choice
+    if torch.compiler.is_dynamo_compiling():  # it cannot trace a lock, and the block ends within its trace
+        previous, mode = mode, choice
+        try:
+            yield
+        finally:
+            mode = previous
+        return
+    block = object()
+    with _blocks_lock:
+        mode = _open_blocks[block] = choice
     try:
         yield
     finally:
-        mode = previous
+        with _blocks_lock:
+            del _open_blocks[block]
+            mode = next(reversed(_open_blocks.values()), "auto")
 
 
 @cache
@@ -57,7 +73,7 @@ def problem(device_type: str) -> str | None:
     """Why this kind of device has no fused kernels, or None if it has."""
     if device_type not in PACKAGES:
         return f"there are none for {device_type} devices"
-    return package(device_type).problem()
+    return _load(PACKAGES[device_type]).problem()
 
 
 @cache

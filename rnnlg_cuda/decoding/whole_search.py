@@ -13,6 +13,7 @@ from rnnlg_cuda.kernels.cpu.search import Attention, Options, Rules, Sclstm, sea
 from rnnlg_cuda.kernels.signatures.beam_topk import MAX_K
 from rnnlg_cuda.ops.backends import has_cpu_kernels
 from rnnlg_cuda.ops.frozen import Packed
+from rnnlg_cuda.ops.watching import readable
 
 __all__ = ["Attention", "Options", "Sclstm", "Whole", "applies", "whole_search"]
 
@@ -32,8 +33,10 @@ def applies(words: Tensor, options: Options) -> bool:
 def whole_search(
     whole: Whole, constraint: SlotComplete | FactComplete, options: Options, length_penalty: float
 ) -> list[list[Hypothesis]]:
+    # The word table may also be the frozen output layer.
     tensors: list[Any] = [
-        t if t is None else (t.float() if t.is_floating_point() else t).contiguous() for t in whole.model
+        t if t is None else (readable(t).float() if t.is_floating_point() else t).contiguous()
+        for t in whole.model
     ]
     model = type(whole.model)(*tensors)
     format, *others = {packed.format if packed else 0 for packed in whole.packed}

@@ -29,13 +29,6 @@ def one_step(x: Tensor, input_size: int, state: Sequence[Tensor]) -> tuple[Tenso
 class Cell(DropIn, torch.nn.RNNCellBase):
     _cell: Any  # its name among the kernels
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        # Quantisation marks a module in this way, and then accepts only torch's exact class of cell.
-        if name == "qconfig" and value is not None and self._is_stock():
-            self._freeze(None)
-            self.__class__ = self.REPLACES
-
     def _matrices(self) -> Matrices:
         cell = self._cell
         return {"weight_ih": (self.weight_ih, INPUT[cell]), "weight_hh": (self.weight_hh, STATE[cell])}
@@ -45,7 +38,7 @@ class Cell(DropIn, torch.nn.RNNCellBase):
 
     def _step(self, x: Any, hx: Any, h0: Any, c0: Any) -> Any:
         """What torch's `forward(x, hx)` returns. h0 and c0 are the parts of hx."""
-        if self._frozen is not None and self._needs_guard():
+        if self._frozen is not None and (self.training or torch.is_grad_enabled()) and self._needs_guard():
             return self._guarded(Cell._step, x, hx, h0, c0)
         if direct.is_open(x) and (found := self._directly(x, h0, c0)):
             return found[1] if found[2] is None else found[1:]

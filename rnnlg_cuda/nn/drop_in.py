@@ -1,41 +1,43 @@
 """What lets a subclass of a torch.nn module stand wherever that module did."""
 
 import sys
-from abc import ABCMeta
 from collections.abc import Iterable
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from rnnlg_cuda.nn.freezing import Freezable
+from rnnlg_cuda.nn.quantisation import QUANTISABLE, qconfig_for
 from rnnlg_cuda.ops import backends, modes
 
 
-class EqualToTorchs(ABCMeta):
-    """Makes a class equal to the one that it `REPLACES`, though not identical.
-
-    Dynamic quantisation, and much other code, looks `type(module)` up in a table or compares it with `==`.
-    It derives from ABCMeta only so that a user's subclass may be abstract too.
-    """
-
-    def __eq__(cls, other: object) -> bool:
-        return cls is other or other is vars(cls).get("REPLACES", cls)
-
-    def __hash__(cls) -> int:
-        return type.__hash__(vars(cls).get("REPLACES", cls))
-
-    # ABCMeta caches its answers by equality, and would take torch's modules for ours.
-    __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__
+def change_class(module: torch.nn.Module, kind: type) -> None:
+    if is_parametrized(module):
+        # torch has given it a class of its own, which holds a property for each parametrized weight.
+        kind = type(type(module).__name__, (kind,), dict(vars(type(module))))
+    module.__class__ = kind
 
 
-class DropIn(Freezable, metaclass=EqualToTorchs):
+class DropIn(Freezable):
     REPLACES: Any  # torch's class
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Quantisation marks each module in this way, and then converts only torch's exact classes.
+        if name == "qconfig" and self._is_stock() and self.REPLACES in QUANTISABLE:
+            value = qconfig_for(self, self.REPLACES, value, sys._getframe(1))
+            if value is not None:
+                if self.training:
+                    self._check_torch_can_stand_in()
+                self._become_torchs()
+                setattr(self, name, value)
+                return
+        super().__setattr__(name, value)
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         """TorchScript compiles torch's own class, with the same parameters. It leaves that in the model."""
-        if not self._is_stock():
+        if not self._is_stock() or is_parametrized(self):
             return self
         self._check_torch_can_stand_in()
         plain = object.__new__(self.REPLACES)
@@ -44,7 +46,12 @@ class DropIn(Freezable, metaclass=EqualToTorchs):
 
     def _is_stock(self) -> bool:
         """False for a user's subclass."""
-        return "REPLACES" in vars(type(self))
+        return "REPLACES" in vars(type_before_parametrizations(self))
+
+    def _become_torchs(self) -> None:
+        self._freeze(None)
+        vars(self).pop("recurrent_dropout", None)
+        change_class(self, self.REPLACES)
 
     def _check_torch_can_stand_in(self) -> None:
         if getattr(self, "recurrent_dropout", 0):
@@ -74,37 +81,3 @@ def _is_static(steps: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import has_static_value  # slow, and only export needs it
 
     return has_static_value(steps)
-
-
-DYNAMO_CONFIG = "torch._dynamo.config"
-
-
-def let_dynamo_trace_layers() -> None:
-    """Dynamo refuses any instance of torch's LSTM, GRU or RNN unless its `allow_rnn` is set.
-
-    Importing it takes seconds, so where that has not happened yet, the setting waits for it.
-    """
-    if DYNAMO_CONFIG in sys.modules:
-        _allow_rnn(sys.modules[DYNAMO_CONFIG])
-    elif _AfterDynamo not in sys.meta_path:
-        sys.meta_path.insert(0, _AfterDynamo)
-
-
-def _allow_rnn(config: Any) -> None:
-    config._config["allow_rnn"].default = True  # plain assignment would hold for one thread only
-
-
-class _AfterDynamo:
-    @staticmethod
-    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != DYNAMO_CONFIG or (spec := PathFinder.find_spec(name, path)) is None:
-            return None
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_and_allow(module: Any) -> None:
-            execute(module)
-            _allow_rnn(module)
-
-        loader.exec_module = execute_and_allow
-        return spec

@@ -37,11 +37,6 @@ class Freezable(torch.nn.Module):
     def _packed(self) -> Packed | None:
         return None if self._frozen is None else self._frozen.packed(self._matrices())
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        if self._frozen is not None:  # torch counts no changes to a tensor made in inference mode
-            self._frozen = Frozen(self._frozen.weights)
-
     def _needs_guard(self) -> bool:
         if self._frozen is None:
             return False

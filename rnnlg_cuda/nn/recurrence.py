@@ -13,7 +13,8 @@ from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnlg_cuda.nn import handover
-from rnnlg_cuda.nn.drop_in import DropIn, let_dynamo_trace_layers
+from rnnlg_cuda.nn.drop_in import DropIn
+from rnnlg_cuda.nn.dynamo import ClassThatAllowsTracing
 from rnnlg_cuda.nn.freezing import Matrices
 from rnnlg_cuda.nn.projection import FEWEST_STEPS, projected
 from rnnlg_cuda.nn.sequences import checked_rate, recurrent_mask, time_major, unpack
@@ -29,6 +30,7 @@ State = tuple[Tensor, ...]  # (h,) or (h, c), each (layers · directions, B, ·)
 
 class Recurrent(DropIn, torch.nn.RNNBase):
     recurrent_dropout = 0.0  # also the value for modules that `fuse` has converted
+    __class__ = ClassThatAllowsTracing()
 
     def __init__(self, *args: Any, recurrent_dropout: float = 0.0, **kwargs: Any) -> None:
         if self.REPLACES is not torch.nn.LSTM and kwargs.pop("proj_size", 0):
@@ -37,11 +39,6 @@ class Recurrent(DropIn, torch.nn.RNNBase):
         if self.proj_size and self.mode != "LSTM":
             raise ValueError("proj_size is for the LSTM only")
         self.recurrent_dropout = checked_rate(recurrent_dropout)
-        let_dynamo_trace_layers()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        let_dynamo_trace_layers()
 
     def extra_repr(self) -> str:
         rate = f", recurrent_dropout={self.recurrent_dropout}" if self.recurrent_dropout else ""
@@ -52,7 +49,7 @@ class Recurrent(DropIn, torch.nn.RNNBase):
     ) -> tuple[Any, Any]:
         """As torch's. With `lengths` (B), each row stops at its own length, in both directions, and
         the output is zero past it."""
-        if self._frozen is not None and self._needs_guard():
+        if self._frozen is not None and (self.training or torch.is_grad_enabled()) and self._needs_guard():
             return self._guarded(Recurrent.forward, input, hx, lengths)
         plain = lengths is None and not (self.training and self.recurrent_dropout)
         if plain and direct.is_open(input) and (found := self._directly(input, hx)):
@@ -115,7 +112,8 @@ class Recurrent(DropIn, torch.nn.RNNBase):
         if not all(s is None or (direct.is_ordinary(s) and s.shape[:1] == (count,)) for s in start):
             return None
         h0, c0 = ([None] * count if s is None else s.unbind() for s in start)
-        (T, B, _, H), names, results = first.sizes, self._flat_weights_names, list[direct.Results]()
+        (T, B, _, H), names = first.sizes, self._flat_weights_names
+        results: list[direct.Results] = []
         for layer in range(self.num_layers):
             if layer and self.dropout and self.training:
                 x = dropout(x, self.dropout)

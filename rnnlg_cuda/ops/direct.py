@@ -10,14 +10,15 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor, empty_like, float32, is_autocast_enabled, is_grad_enabled
+from torch import Tensor, empty_like, float32, is_autocast_enabled, is_grad_enabled, strided
+from torch._C import _is_any_autocast_enabled  # it parses no string, and so is several times as fast
 from torch.compiler import is_compiling
 
 from rnnlg_cuda.kernels.cpu import recurrence as kernel
 from rnnlg_cuda.kernels.cpu import workspaces
 from rnnlg_cuda.kernels.signatures.recurrence import GATES
 from rnnlg_cuda.ops import backends, modes
-from rnnlg_cuda.ops.frozen import INPUT, STATE, Frozen
+from rnnlg_cuda.ops.frozen import INPUT, STATE, Frozen, Layout
 from rnnlg_cuda.ops.modes import PLAIN
 from rnnlg_cuda.ops.recurrence import Options, recurrence
 
@@ -35,6 +36,7 @@ class Call:
     y: Shape | None  # None where only the state is wanted
     state: Shape
     weights: tuple[Shape, Shape, Shape]  # of W_ih, W_hh and a bias
+    forms: tuple[tuple[Shape, Layout], tuple[Shape, Layout]]  # of W_ih and W_hh, as `Frozen` knows them
     integers: tuple[int, ...]
 
 
@@ -42,18 +44,20 @@ class Call:
 def call_for(cell: str, sizes: Shape, reverse: bool, y: Shape | None, state: Shape) -> Call:
     (_, _, I, H), integers = sizes, (*sizes, kernel.CELLS[cell], reverse)
     rows = GATES[cell] * H
-    return Call(cell, sizes, reverse, y, state, ((rows, I), (rows, H), (rows,)), integers)
+    forms = ((rows, I), INPUT[cell]), ((rows, H), STATE[cell])
+    return Call(cell, sizes, reverse, y, state, ((rows, I), (rows, H), (rows,)), forms, integers)
 
 
 def is_open(x: Any) -> bool:
     """Whether nothing watches or changes the call, and its input is ordinary."""
-    if is_compiling() or modes.active() or is_autocast_enabled("cpu"):
+    if is_compiling() or modes.active() or (_is_any_autocast_enabled() and is_autocast_enabled("cpu")):
         return False
     return is_ordinary(x) and backends.cpu_kernels_run()
 
 
 def is_ordinary(t: Any) -> bool:
-    return type(t) in PLAIN and t is not None and t.dtype is float32 and t.is_cpu and modes.is_dense(t)
+    plain = type(t) in PLAIN and t is not None
+    return plain and t.dtype is float32 and t.is_cpu and t.layout is strided and not t.is_nested
 
 
 def _fits(t: Any, shape: Shape) -> bool:
@@ -92,11 +96,18 @@ def layer(
     ):
         return None
     if frozen is not None:  # whose caller has switched gradients off
-        ih = frozen.current(names[0], weight_ih, of_ih, INPUT[call.cell])
-        hh = frozen.current(names[1], weight_hh, of_hh, STATE[call.cell])
-        if ih is None or hh is None:
+        # As `Frozen.current` for each, written out because a step takes only a few microseconds.
+        ih, hh = frozen.copies.get(names[0]), frozen.copies.get(names[1])
+        if (
+            ih is not None
+            and hh is not None
+            and (ih.form, hh.form) == call.forms
+            and ih.source.holds(weight_ih)
+            and hh.source.holds(weight_hh)
+        ):
+            return _forward(call, frozen.format, (x, ih.packed, hh.packed, bias_ih, bias_hh, h0, c0), None)
+        if not frozen.reads_in_place((weight_ih, weight_hh)):
             return None
-        return _forward(call, frozen.format, (x, ih, hh, bias_ih, bias_hh, h0, c0), None)
     if not (_fits(weight_ih, of_ih) and _fits(weight_hh, of_hh)):
         return None
     inputs = x, weight_ih, weight_hh, bias_ih, bias_hh, h0, c0

@@ -1,66 +1,119 @@
 """The packed copies of one module's weights, which `rnnlg_cuda.freeze` asks for."""
 
-from collections.abc import Mapping
+import ctypes
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from rnnlg_cuda.kernels.cpu.frozen import FORMATS, INPUT, STATE, Layout, Packed, pack
 from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.ops.watching import Watch, can_watch, readable, watch
 
 __all__ = ["FORMATS", "INPUT", "STATE", "Frozen", "Layout", "Packed"]
 
 
+class _Snapshot:
+    """Stands in for a watch where there can be none, by comparing every value."""
+
+    def __init__(self, weight: Tensor, computed: bool) -> None:
+        self._computed = computed
+        self._bytes = bytearray(4 * weight.numel())
+        self.values = torch.frombuffer(self._bytes, dtype=torch.float32).view(weight.shape)
+        self.values.copy_(weight.detach())
+
+    def holds(self, weight: Any) -> bool:
+        """False also once a watch can take over."""
+        if weight is None or type(weight) not in modes.PLAIN or not modes.is_dense(weight):
+            return False
+        if (
+            not weight.is_cpu
+            or weight.dtype not in backends.FUSED_DTYPES
+            or weight.shape != self.values.shape
+        ):
+            return False
+        if not self._computed and can_watch(weight):
+            return False
+        now = weight.float().contiguous()
+        # Comparing with a bytearray is one memcmp, which is several times as fast as `torch.equal`.
+        return self._bytes == (ctypes.c_char * len(self._bytes)).from_address(readable(now).data_ptr())
+
+
 @dataclass(frozen=True, slots=True)
 class _Copy:
-    weight: Tensor
-    memory: Tensor  # held, so that nothing else can get its address
-    address: int
-    version: int | None
-    shape: tuple[int, ...]
-    layout: Layout
+    source: Watch | _Snapshot
+    form: tuple[tuple[int, ...], Layout]  # the weight's shape and layout
     packed: Tensor
 
 
 class Frozen:
-    """A copy is made again when its weight has been replaced, moved, or changed in a way that torch counts.
+    """A copy is used only while its weight is known to be unchanged, and is otherwise made again.
+
+    A weight that cannot be watched is read in place. The narrow formats exist only as copies, and a result
+    must not depend on who else holds a weight, so for them every call compares it with a snapshot.
 
     Copies are replaced whole and never changed, so threads need no lock.
     """
 
     def __init__(self, weights: str) -> None:
         self.weights, self.format = weights, FORMATS[weights]
-        self._copies: dict[str, _Copy] = {}
+        self.copies: dict[str, _Copy] = {}
+        # Once a weight that is no parameter has changed, such weights are taken to be computed at each call,
+        # as under weight norm. Watching and packing them would never be repaid.
+        self._computes = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Frozen, (self.weights,)
 
-    def current(self, name: str, weight: Any, shape: tuple[int, ...], layout: Layout) -> Tensor | None:
+    def current(self, name: str, weight: Any, form: tuple[tuple[int, ...], Layout]) -> Tensor | None:
         """The copy of `weight`, if there is one that is up to date and has this shape and layout."""
-        copy = self._copies.get(name)
-        if copy is None or copy.weight is not weight or copy.address != weight.data_ptr():
-            return None
-        fits = copy.shape == shape and copy.layout == layout
-        return copy.packed if fits and (copy.version is None or copy.version == weight._version) else None
+        copy = self.copies.get(name)
+        return copy.packed if copy is not None and copy.form == form and copy.source.holds(weight) else None
 
-    def matrix(self, name: str, weight: Tensor, layout: Layout) -> Tensor:
-        if (packed := self.current(name, weight, weight.shape, layout)) is None:
-            source, version = weight.detach(), None if weight.is_inference() else weight._version
-            packed = pack(source.float().contiguous(), layout, self.format)
-            shape = tuple(weight.shape)
-            self._copies[name] = _Copy(weight, source, weight.data_ptr(), version, shape, layout, packed)
-        return packed
+    def compares_at_each_call(self) -> bool:
+        return any(isinstance(copy.source, _Snapshot) for copy in self.copies.values())
+
+    def reads_in_place(self, weights: Iterable[Any]) -> bool:
+        """A kernel takes all of its matrices in one format, so one that cannot be watched decides for all."""
+        return self.weights == "float32" and any(self._is_computed(w) or not can_watch(w) for w in weights)
 
     def packed(self, matrices: Mapping[str, tuple[Tensor | None, Layout]], suffix: str = "") -> Packed | None:
-        """None where the CPU kernels would not run, and the weights are used as they are."""
+        """None where the weights are used as they are."""
         given = {name: (weight, layout) for name, (weight, layout) in matrices.items() if weight is not None}
         weights = [weight for weight, _ in given.values()]
         if torch.compiler.is_compiling() or modes.unserved(weights) or not backends.cpu_kernels_run():
             return None
-        if not all(w.is_cpu and w.dtype in backends.FUSED_DTYPES for w in weights):
-            return None
-        if not all(w.dim() == 2 and w.numel() and len(w) % layout.gates == 0 for w, layout in given.values()):
-            return None  # the operation names the mistake
-        return Packed(self.format, {name: self.matrix(name + suffix, *one) for name, one in given.items()})
+        copies = {}
+        for name, (weight, layout) in given.items():
+            copy = self.current(name + suffix, weight, (weight.shape, layout))
+            if copy is None:
+                if not all(_packable(*one) for one in given.values()) or self.reads_in_place(weights):
+                    return None
+                copy = self._pack(name + suffix, weight, layout)
+            copies[name] = copy
+        return Packed(self.format, copies)
+
+    def _is_computed(self, weight: Any) -> bool:
+        return self._computes and type(weight) is not Parameter
+
+    def _pack(self, name: str, weight: Tensor, layout: Layout) -> Tensor:
+        self._computes |= name in self.copies and type(weight) is not Parameter
+        computed = self._is_computed(weight)
+        source = (None if computed else watch(weight)) or _Snapshot(weight, computed)
+        values = source.values if isinstance(source, _Snapshot) else readable(weight).detach()
+        packed = pack(values.float().contiguous(), layout, self.format)
+        if isinstance(source, Watch) or self.weights != "float32":
+            self.copies[name] = _Copy(source, (tuple(weight.shape), layout), packed)
+        else:
+            self.copies.pop(name, None)  # later calls read it in place
+        return packed
+
+
+def _packable(weight: Tensor, layout: Layout) -> bool:
+    """False also for a mistaken shape, which the operation then names."""
+    if not weight.is_cpu or weight.dtype not in backends.FUSED_DTYPES:
+        return False
+    return weight.dim() == 2 and weight.numel() > 0 and len(weight) % layout.gates == 0

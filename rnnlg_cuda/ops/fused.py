@@ -20,6 +20,7 @@ from rnnlg_cuda.ops.arguments import MaybeTensors, autocast_dtype, contiguous, p
 from rnnlg_cuda.ops.launchers import Launcher, Twin
 from rnnlg_cuda.ops.registration import register
 from rnnlg_cuda.ops.selection import select
+from rnnlg_cuda.ops.watching import readable
 
 Casts = list[tuple[int, torch.dtype]]  # places among the inputs or outputs, and the dtype for each
 
@@ -170,6 +171,8 @@ class _Plan(NamedTuple):
         if self.keep:
             return _Function.apply(self, *tensors)
         if packed is None:
+            if self.device_type == "cpu":  # some may be frozen for another operation, as an output layer is
+                tensors = [t if t is None else readable(t) for t in tensors]
             return self.forward(tensors, None)
         return frozen.forward(self.launcher, self.op.signature.Inputs._make(tensors), self.options, packed)
 

@@ -8,13 +8,14 @@ from torch.autograd.function import once_differentiable
 
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.frozen import Packed
+from rnnlg_cuda.ops.watching import readable
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return backends.launcher("cpu", "linear").forward(x, weight, bias)
+        return backends.launcher("cpu", "linear").forward(x, readable(weight), bias)
 
     @staticmethod
     @once_differentiable
@@ -36,7 +37,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, packed: Packed | None = None
     if torch.is_grad_enabled():
         out = _Linear.apply(rows, weight.contiguous(), bias)
     elif packed is None:
-        out = launcher.forward(rows, weight.contiguous(), bias)
+        out = launcher.forward(rows, readable(weight).contiguous(), bias)
     else:
         out = launcher.forward(rows, *packed.matrices.values(), bias, packed.format)
     return out.view(*x.shape[:-1], V)

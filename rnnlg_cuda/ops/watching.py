@@ -17,7 +17,8 @@ All of torch's private names that this takes are here, and tests/ops/test_watchi
 
 import ctypes
 import threading
-from weakref import WeakSet, WeakValueDictionary
+from contextlib import suppress
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -28,22 +29,25 @@ from rnnlg_cuda.ops import modes
 
 SAMPLES = 16
 
+_use_count = Tensor._use_count  # type: ignore[attr-defined]
+
 # A storage has one mark, so its watchers share one watch. Otherwise the first to mark it again after a
 # write would hide that write from the others.
 _watches: WeakValueDictionary[UntypedStorage, "Watch"] = WeakValueDictionary()
 _borrowed: WeakSet[UntypedStorage] = WeakSet()  # whose memory is not torch's own, and so takes no mark
+_originals: WeakKeyDictionary[UntypedStorage, list[Tensor]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 class Watch:
     """Take it before copying the tensor, and ask it before each use of the copy. It keeps its tensor."""
 
-    __slots__ = ("__weakref__", "_address", "_form", "_sample", "_seen", "_storage", "_tensor", "_version")
-
     def __init__(self, tensor: Tensor) -> None:
         self._tensor: Tensor | None = tensor
         self._storage, self._address = tensor.untyped_storage(), _data_address(tensor)
-        self._form = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+        self._shape, self._dtype = tensor.shape, tensor.dtype
+        fills_storage = tensor.is_contiguous() and tensor.nbytes == self._storage.nbytes()
+        self._place = None if fills_storage else _place(tensor)  # the usual case takes one call fewer
         self._version = None if tensor.is_inference() else tensor._version
         self._sample = _sample(self._address, self._storage.nbytes())
         self._seen = memoryview(self._sample.tobytes()).cast(self._sample.format)  # type: ignore[call-overload]
@@ -55,7 +59,9 @@ class Watch:
                 tensor is self._tensor
                 and _is_cow_tensor(tensor)
                 and _data_address(tensor) == self._address
-                and (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype) == self._form
+                and tensor.shape == self._shape
+                and tensor.dtype is self._dtype
+                and (tensor.is_contiguous() if self._place is None else _place(tensor) == self._place)
                 and (self._version is None or tensor._version == self._version)
                 and self._sample == self._seen
                 and self._tensor is not None  # another thread may have ended it, and set the mark again
@@ -64,11 +70,13 @@ class Watch:
             return False
 
     def _end(self) -> None:
+        """Gives the mark up to a newer watch."""
         self._tensor = None
 
     def __del__(self) -> None:
-        if self._tensor is not None and self.holds(self._tensor):
-            self._storage.data_ptr()  # clears the mark, with which torch cannot grow the storage
+        if self._tensor is not None:
+            with suppress(RuntimeError):  # the storage was resized while it had the mark
+                self._storage.data_ptr()  # clears the mark, with which torch cannot resize the storage
 
 
 def watch(tensor: Tensor) -> Watch | None:
@@ -78,25 +86,38 @@ def watch(tensor: Tensor) -> Watch | None:
     saved it. So pass the parameter itself, before making any view of it, and ask again at later calls.
     It is always so for memory that is shared between processes, mapped from a file or lent by NumPy.
     """
-    if type(tensor) not in modes.PLAIN or not (tensor.is_cpu and modes.is_dense(tensor) and tensor.numel()):
+    if not _is_plain(tensor):
         return None
     storage = tensor.untyped_storage()
     with _lock:
-        known = _watches.get(storage)
-        if known is not None and known.holds(tensor):
+        if known := _current(tensor, storage):
             return known
-        if storage in _borrowed or not _held_by_nothing_else(tensor, storage):
+        if not _takes_a_mark(tensor, storage):
             return None
-        if known is not None:
-            known._end()
-        storage.data_ptr()  # parts it from any lazy clone of the caller's
+        if ended := _watches.get(storage):
+            ended._end()
+        address = storage.data_ptr()  # parts it from any lazy clone of the caller's
         try:
-            torch._lazy_clone(tensor.detach())
+            clone = torch._lazy_clone(tensor.detach())
         except RuntimeError:
             _borrowed.add(storage)
             return None
+        if _data_address(tensor) != address:
+            # Another thread asked for an address meanwhile, and got a copy. A third may be reading the old.
+            _originals.setdefault(storage, []).append(clone)
+            return None
+        del clone
         found = _watches[storage] = Watch(tensor)
     return found
+
+
+def can_watch(tensor: Tensor) -> bool:
+    """False where `watch` is known to give None. It starts no watch."""
+    if not _is_plain(tensor):
+        return False
+    storage = tensor.untyped_storage()
+    with _lock:
+        return _takes_a_mark(tensor, storage) or _current(tensor, storage) is not None
 
 
 def readable(tensor: Tensor) -> Tensor:
@@ -111,16 +132,30 @@ def readable(tensor: Tensor) -> Tensor:
     return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def _held_by_nothing_else(tensor: Tensor, storage: UntypedStorage) -> bool:
-    if _storage_Use_Count(storage._cdata) > 2:  # the tensor, and `storage` itself
+def _current(tensor: Tensor, storage: UntypedStorage) -> Watch | None:
+    known = _watches.get(storage) if _is_cow_tensor(tensor) else None
+    return known if known and known.holds(tensor) else None
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in modes.PLAIN and tensor.is_cpu and modes.is_dense(tensor) and tensor.numel() > 0
+
+
+def _takes_a_mark(tensor: Tensor, storage: UntypedStorage) -> bool:
+    """Whether its memory is torch's own, and nothing else holds it."""
+    if _storage_Use_Count(storage._cdata) > 2 or storage in _borrowed:  # the tensor's, and `storage` itself
         return False
-    if tensor._use_count() == 2 and tensor.is_leaf and tensor.requires_grad:
+    if _use_count(tensor) == 2 and tensor.is_leaf and tensor.requires_grad:
         # The other may be the node that adds up its gradient, which lives as long as any loss. If it is not,
         # then asking for the node makes one, and a third reference.
         with torch.inference_mode(False):
             _edge = get_gradient_edge(tensor)
-        return tensor._use_count() == 2
-    return tensor._use_count() == 1
+        return _use_count(tensor) == 2
+    return _use_count(tensor) == 1
+
+
+def _place(tensor: Tensor) -> tuple[tuple[int, ...], int | torch.SymInt]:
+    return tensor.stride(), tensor.storage_offset()
 
 
 def _sample(address: int, size: int) -> memoryview:

@@ -1,7 +1,10 @@
 """torch.compile(fullgraph=True) traces every module once, whatever T and B are."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch._dynamo.exc import Unsupported
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from rnnlg_cuda import nn, ops
@@ -71,3 +74,25 @@ def test_the_twins_and_a_projected_lstm_trace_whole_too():
     expected = both(*inputs)
     with ops.use_backend("eager"):
         assert_close(torch.compile(both, backend="eager", fullgraph=True)(*inputs), expected)
+
+
+def test_torchs_own_layer_is_still_refused_after_a_trace_of_ours_even_one_that_failed():
+    ours, theirs, x = nn.GRU(2, 3), torch.nn.GRU(2, 3), torch.ones(2, 2, 2)
+    whole = partial(torch.compile, backend="eager", fullgraph=True)
+    assert_close(whole(lambda: ours(x)[0])(), ours(x)[0])
+    with pytest.raises(Unsupported, match="graph_break"):
+        whole(lambda: (ours(x), torch._dynamo.graph_break()))()
+    with pytest.raises(Unsupported, match="RNN, GRU, or LSTM"):
+        whole(lambda: theirs(x))()
+
+
+def test_compiled_code_may_ask_a_layers_class_and_choose_a_back_end():
+    layer, x = nn.GRU(2, 3), torch.ones(2, 2, 2)
+
+    def ask():
+        with ops.use_backend("eager"):
+            return layer(x)[0], isinstance(layer, torch.nn.GRU), layer.__class__.__name__, type(layer)
+
+    output, *answers = torch.compile(ask, backend="eager", fullgraph=True)()
+    assert_close(output, layer(x)[0])
+    assert answers == [True, "GRU", nn.GRU] and ops.backends.mode == "auto"

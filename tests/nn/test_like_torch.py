@@ -11,12 +11,17 @@ import subprocess
 import sys
 from abc import ABC
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 import torch
 from torch import func
+from torch.ao import quantization
+from torch.ao.quantization import quantize_fx
 from torch.autograd import forward_ad, functional
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -32,6 +37,7 @@ from tests.support.parity import assert_close
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 KINDS = ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"]
+DYNAMIC = quantization.default_dynamic_qconfig
 
 
 class Layers(torch.nn.Module):
@@ -117,12 +123,43 @@ def exported(**options):
     return recorded(record)
 
 
-def quantised(*chosen):
+def quantised(*chosen, by=quantization.quantize_dynamic, **options):
     def use(model, x):
-        result = torch.ao.quantization.quantize_dynamic(model, *chosen)
-        return result(x), torch.tensor(float("quantized" in type(result.core).__module__))
+        result = by(model, *chosen, **options)
+        converted = ["quantized" in type(module).__module__ for module in result.children()]
+        return result(x), torch.tensor(converted).float()
 
     return use
+
+
+def marked_and_converted(model):
+    model.qconfig = DYNAMIC
+    quantization.propagate_qconfig_(model.eval())
+    return quantization.convert(model, quantization.get_default_dynamic_quant_module_mappings())
+
+
+def through_fx(model, mapping):
+    return quantize_fx.convert_fx(
+        quantize_fx.prepare_fx(model.eval(), mapping(model), (torch.ones(2, 3, 3),))
+    )
+
+
+def by_torchs_class(model):
+    return quantization.QConfigMapping().set_object_type(
+        getattr(torch.nn, type(model.core).__name__), DYNAMIC
+    )
+
+
+def by_pattern(model):
+    return quantization.QConfigMapping().set_module_name_regex("co.*", DYNAMIC)
+
+
+def sharded(model, x):
+    with one_process_group():
+        for module in (*model.children(), model):
+            fully_shard(module, mesh=init_device_mesh("cpu", (1,)))
+        model(x).sin().sum().backward()
+        return [p.grad.full_tensor() for p in model.parameters()]
 
 
 def forward_mode(model, x):
@@ -254,12 +291,18 @@ def packed(model, x):
     return model.core(pack_padded_sequence(x, torch.tensor([2, 3]), True, enforce_sorted=False))[0].data
 
 
-def distributed(model, x):
+@contextmanager
+def one_process_group():
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
-        torch.nn.parallel.DistributedDataParallel(model)(x).sin().sum().backward()
+        yield
     finally:
         torch.distributed.destroy_process_group()
+
+
+def distributed(model, x):
+    with one_process_group():
+        torch.nn.parallel.DistributedDataParallel(model)(x).sin().sum().backward()
     return [p.grad for p in model.parameters()]
 
 
@@ -299,7 +342,6 @@ def in_threads(model, x):
 TORCHS = tuple(getattr(torch.nn, kind) for kind in KINDS)
 USES = {
     "isinstance": initialised(lambda module: isinstance(module, TORCHS)),
-    "type in a set": initialised(lambda module: type(module) in set(TORCHS)),
     "class name": initialised(lambda module: type(module).__name__ in KINDS),
     "repr": lambda model, x: torch.tensor(list(repr(model).encode())),
     "deepcopy": lambda model, x: gradients(copy.deepcopy(model), x),
@@ -371,10 +413,22 @@ USES = {
     "reentrant checkpoint": lambda m, x: checkpoint(m, x.requires_grad_(), use_reentrant=True),
     "hessian": lambda model, x: functional.hessian(lambda x: model(x).square().sum(), x[:1]),
     "quantize_dynamic, to float16": quantised(None, torch.float16),
+    "quantize_dynamic, in place": quantised(inplace=True),
+    "quantize_dynamic, by name": quantised({"core"}),
+    "quantize_dynamic, of other classes": quantised({torch.nn.Linear}),
+    "quantize_dynamic, but for a class": quantised(
+        {"": DYNAMIC, torch.nn.GRU: None, torch.nn.LSTMCell: None}
+    ),
+    "quantize_dynamic, but for a name": quantised(dict.fromkeys(TORCHS, DYNAMIC) | {"core": None}),
+    "quantisation by hand": quantised(by=marked_and_converted),
+    "quantisation of a graph": quantised(by_torchs_class, by=through_fx),
+    "quantisation of a graph, by pattern": quantised(by_pattern, by=through_fx),
+    "quantize_dynamic, by the module's own class": lambda m, x: quantised({type(m.core)})(m, x),
+    "fully_shard": sharded,
 }
 # What torch.nn's own modules cannot do.
 BEYOND_TORCH = {"vmap": ["LSTM", "GRU", "RNN", "LSTMCell"], "sparse input": ["LSTM", "GRU", "RNN"]}
-SLOW = {"onnx by export", "export", "strict export", "compile"}
+SLOW = {"onnx by export", "export", "strict export", "compile", "quantisation of a graph, by pattern"}
 CASES = [
     (use, kind)
     for use in USES
@@ -489,23 +543,53 @@ def test_unfuse_changes_nothing_where_it_would_lose_recurrent_dropout():
     assert type(model[0]) is nn.GRU
 
 
-def test_equal_classes_are_still_told_apart():
+def test_our_classes_are_not_torchs_and_a_subclass_stays_ours():
     class Abstract(nn.LSTM, ABC):
         pass
 
-    assert isinstance(nn.LSTM(1, 1), nn.LSTM) and not isinstance(torch.nn.LSTM(1, 1), nn.LSTM)
-    assert Abstract != torch.nn.LSTM and nn.LSTM != torch.nn.GRU
+    assert len({*TORCHS, *(getattr(nn, kind) for kind in KINDS)}) == 2 * len(KINDS)
     assert type(rnnlg_cuda.unfuse(Abstract(1, 1))) is Abstract
 
 
-def test_a_layer_made_before_dynamo_is_imported_compiles_whole_in_any_thread():
+@pytest.mark.parametrize("order", [1, -1])
+def test_fully_shard_keeps_our_layer_and_torchs_apart(order):
+    ours, theirs, x = nn.LSTM(3, 4, recurrent_dropout=0.5), torch.nn.LSTM(3, 4), torch.randn(5, 8, 3)
+    with one_process_group():
+        for layer in (ours, theirs)[::order]:
+            fully_shard(layer, mesh=init_device_mesh("cpu", (1,)))
+        assert not isinstance(theirs, nn.LSTM)
+        assert not torch.equal(ours(x)[0], ours(x)[0])
+
+
+def test_quantisation_does_not_drop_recurrent_dropout_from_a_layer_in_training():
+    layer = nn.GRU(2, 2, recurrent_dropout=0.5)
+    with pytest.raises(ValueError, match="set it to 0"):
+        layer.qconfig = DYNAMIC
+    assert "quantized" in type(quantization.quantize_dynamic(torch.nn.Sequential(layer))[0]).__module__
+
+
+def test_a_table_in_which_quantisation_would_miss_our_class_is_refused():
+    with pytest.raises(ValueError, match=r"name torch\.nn\.GRU"):
+        mapping = {nn.GRU: torch.ao.nn.quantized.dynamic.GRU}
+        quantization.quantize_dynamic(rnnlg_cuda.fuse(model_of("GRU")), mapping=mapping)
+    with pytest.raises(ValueError, match=r"name torch\.nn\.GRU"):
+        mapping = quantization.QConfigMapping().set_object_type(nn.GRU, DYNAMIC)
+        through_fx(rnnlg_cuda.fuse(model_of("GRU")), lambda model: mapping)
+
+
+def test_fusing_touches_nothing_else_and_compiles_whole_in_any_thread():
     program = """
 import sys, threading, torch
-from rnnlg_cuda import nn
-layer, x, found = nn.LSTM(2, 3), torch.ones(2, 2, 2), []
-assert "torch._dynamo" not in sys.modules
-work = lambda: found.append(torch.compile(layer, backend="eager", fullgraph=True)(x)[0])
+finders = list(sys.meta_path)
+import rnnlg_cuda
+layer, x, found = rnnlg_cuda.nn.LSTM(2, 3), torch.ones(2, 2, 2), []
+rnnlg_cuda.freeze(rnnlg_cuda.fuse(torch.nn.GRU(2, 3)))(x)
+assert "torch._dynamo" not in sys.modules and sys.meta_path == finders
+def work():
+    found.append(torch.compile(layer, backend="eager", fullgraph=True)(x)[0])
+    found.append(torch._dynamo.config.allow_rnn)
 (thread := threading.Thread(target=work)).start(), thread.join()
 torch.testing.assert_close(found[0], layer(x)[0])
+assert found[1] is False and torch._dynamo.config.allow_rnn is False
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -93,7 +93,8 @@ def by_our_optimiser(weight):
 
 def reordered(weight):
     """The same memory and shape, with other strides."""
-    weight.data = weight.data.view(weight.shape[::-1]).T
+    rows, columns = weight.shape
+    weight.data = weight.data.as_strided(weight.shape, (1, rows) if weight.is_contiguous() else (columns, 1))
 
 
 def swapped(weight):

@@ -14,6 +14,19 @@ Record = dict[str, Any]
 Rows = Iterator[tuple[str, Any]]  # where each stands, and the row or the error that reading it gave
 
 
+class Fields(Record):
+    """A record under the schema's own names. `others` are the further columns, each a name and a value."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[Any], columns: dict[str, int]) -> None:
+        super().__init__({column: values[index] for column, index in columns.items() if index < len(values)})
+        self._row = names, values, columns.values()
+
+    @property
+    def others(self) -> list[tuple[str, Any]]:
+        names, values, taken = self._row
+        return [pair for index, pair in enumerate(zip(names, values, strict=False)) if index not in taken]
+
+
 class NoHeader(InputError):
     """A table names none of the columns that were wanted."""
 
@@ -48,12 +61,13 @@ def columns_of(names: tuple[str, ...], schema: Schema) -> dict[str, int]:
     return found
 
 
-def fields_of(record: Any, schema: Schema) -> Record:
+def fields_of(record: Any, schema: Schema) -> Fields:
+    if isinstance(record, Fields):
+        return record
     if isinstance(record, list) and len(schema.required) <= len(record) <= schema.most_unnamed:
-        return dict(zip(schema.columns, record, strict=False))
+        return Fields((), record, {column: index for index, column in enumerate(schema.columns)})
     if isinstance(record, dict):
-        values = list(record.values())
-        return {column: values[index] for column, index in columns_of(tuple(record), schema).items()}
+        return Fields(names := tuple(record), list(record.values()), columns_of(names, schema))
     raise InputError(f"expected {schema.described}")
 
 
@@ -66,7 +80,8 @@ def is_header(cells: Sequence[str], schema: Schema, place: str) -> bool:
 
 def trimmed(cells: Sequence[str]) -> list[str]:
     """Without the empty cells that spreadsheets leave at the end of a row."""
-    stripped = [cell.strip() for cell in cells]
+    # A workbook's cell is a subclass, which `strip` would turn into a plain string.
+    stripped = [cell if cell == cell.strip() else cell.strip() for cell in cells]
     while stripped and not stripped[-1]:
         stripped.pop()
     return stripped
@@ -83,4 +98,4 @@ def named(rows: Rows, header: list[str] | None, schema: Schema, unnamed: int, ad
             if len(cells) > width:
                 yield place, InputError(f"{len(cells)} cells where {width} were expected; {advice}")
             else:
-                yield place, {column: cells[index] for column, index in names.items() if index < len(cells)}
+                yield place, Fields(header or (), cells, names)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from rnnlg_cuda.errors import InputError
 from train.readers.delimited import table_records
 from train.readers.files import format_of, read_text
-from train.readers.schema import Record, Rows, Schema, fields_of
+from train.readers.schema import Fields, Record, Rows, Schema, fields_of
 from train.readers.workbooks import WORKBOOK, read_sheets, sheet_records
 
 TABLES = (".csv", ".tsv", WORKBOOK)
@@ -18,35 +18,58 @@ FORMATS = (".json", ".jsonl", ".ndjson", *TABLES, ".txt")
 T = TypeVar("T")
 
 
-def read_records(
-    path: Path, schema: Schema, notices: list[str], make: Callable[[Record], T], skip: bool = False
-) -> list[T]:
-    """What `make` gives for each record. `notices` gets a line for anything that was passed over,
-    which with `skip` includes each record that cannot be read."""
-    kind = format_of(path)
-    if kind not in FORMATS:
-        raise InputError(f"{path}: not a known kind of corpus file; use one of {', '.join(FORMATS)}")
-    content, made = read_sheets(path) if kind == WORKBOOK else read_text(path), []
-    try:
-        if not isinstance(content, str):
-            rows = sheet_records(content, schema, path, notices)
-        else:
-            rows = _json_rows(content) if "json" in kind else table_records(content, schema, path, notices)
-        for place, record in rows:
+class Table:
+    """A file's records. `notices` gets a line for anything that is passed over."""
+
+    def __init__(self, path: Path, schema: Schema, notices: list[str]) -> None:
+        kind = format_of(path)
+        if kind not in FORMATS:
+            raise InputError(f"{path}: not a known kind of corpus file; use one of {', '.join(FORMATS)}")
+        content = read_sheets(path) if kind == WORKBOOK else read_text(path)
+        try:
+            if not isinstance(content, str):
+                rows = sheet_records(content, schema, path, notices)
+            elif "json" in kind:
+                rows = _json_rows(content)
+            else:
+                rows = table_records(content, schema, path, notices)
+            self._rows = [(place, _fields_or_error(record, schema)) for place, record in rows]
+        except InputError as error:
+            raise type(error)(f"{path}, {error}") from None
+        self.path, self.notices = path, notices
+
+    @property
+    def records(self) -> list[Fields]:
+        """Those that could be read."""
+        return [record for _, record in self._rows if isinstance(record, Fields)]
+
+    def each(self, make: Callable[[Fields], T], skip: bool = False) -> list[T]:
+        """What `make` gives for each record. With `skip`, one that cannot be read is only a notice."""
+        made = []
+        for place, record in self._rows:
             try:
                 if isinstance(record, InputError):
                     raise record
-                made.append(make(fields_of(record, schema)))
+                made.append(make(record))
             except InputError as error:
-                cause = str(error).removeprefix(f"{place}: ")
+                message = f"{self.path}, {place}: {str(error).removeprefix(f'{place}: ')}"
                 if not skip:
-                    raise InputError(f"{place}: {cause}") from None
-                notices.append(f"skipped {path}, {place}: {cause}")
+                    raise InputError(message) from None
+                self.notices.append(f"skipped {message}")
+        if not made:
+            raise InputError(f"{self.path}: holds no examples")
+        return made
+
+
+def _fields_or_error(record: Any, schema: Schema) -> Fields | InputError:
+    try:
+        return record if isinstance(record, InputError) else fields_of(record, schema)
     except InputError as error:
-        raise type(error)(f"{path}, {error}") from None
-    if not made:
-        raise InputError(f"{path}: holds no examples")
-    return made
+        return error
+
+
+def read_records(path: Path, schema: Schema, notices: list[str], make: Callable[[Record], T]) -> list[T]:
+    return Table(path, schema, notices).each(make)
 
 
 def read_object(path: Path) -> Record:

@@ -1,15 +1,16 @@
-"""The rows of an Excel workbook. A cell is read as it is stored, and not as it is displayed."""
+"""The rows of an Excel workbook. A cell is read as it is shown."""
 
-import datetime
 import io
 import warnings
 import zipfile
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from rnnlg_cuda.errors import InputError
 from train.readers import files
+from train.readers.cell_formats import shown
 from train.readers.schema import HEADER_ROWS, NoHeader, Rows, Schema, is_header, named, trimmed
 
 WORKBOOK = ".xlsx"
@@ -30,9 +31,8 @@ def read_sheets(path: Path) -> dict[str, Sheet]:
             for sheet in load_workbook(data, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # some programs save them wrongly
-                    rows = enumerate(sheet.iter_rows(values_only=True), 1)
-                    texts = ((n, trimmed(list(map(_text, row[:MOST_COLUMNS])))) for n, row in rows)
-                    sheets[sheet.title] = {number: cells for number, cells in texts if cells}
+                    rows = enumerate(map(_texts, sheet.iter_rows()), 1)
+                    sheets[sheet.title] = {number: cells for number, cells in rows if cells}
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -40,12 +40,8 @@ def read_sheets(path: Path) -> dict[str, Sheet]:
     return sheets
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    elif isinstance(value, float):
-        value = f"{value:.15g}"
-    return "" if value is None else str(value)
+def _texts(row: Sequence[Any]) -> list[str]:
+    return trimmed([shown(cell.value, cell.number_format) for cell in row[:MOST_COLUMNS]])
 
 
 def sheet_records(sheets: dict[str, Sheet], schema: Schema, path: Path, notices: list[str]) -> Rows:

@@ -10,7 +10,7 @@ from rnnlg_cuda.families.acts.text.codec import Style
 from train.families.acts import aligned
 from train.families.acts.corpus import Corpus, split_examples, with_validation
 from train.families.acts.demo import demo_corpus
-from train.families.acts.records import read_examples
+from train.families.acts.records import read_examples, read_together
 from train.readers.download import fetch
 from train.readers.files import read_text, reading
 from train.readers.folders import split_files
@@ -29,11 +29,11 @@ def load_corpus(spec: str | None, seed: int, skip_bad_rows: bool = False) -> Cor
         notices.append(f"{spec} names the public corpus; write ./{spec} for the one in this folder")
     if spec in DOMAINS:
         paths = [fetch(f"rnnlg/data/original/{spec}/{s}.json", notices) for s in ("train", "valid", "test")]
-        train, valid, test = (read_examples(path, notices, spec) for path in paths)
+        train, valid, test = read_together(paths, notices, spec)
         return Corpus(spec, "benchmark", train, valid, test, notices)
     if spec == "e2e":
         paths = [fetch(f"e2e/{name}.csv", notices) for name in ("trainset", "devset", "testset_w_refs")]
-        train, valid, test = (read_examples(path, notices) for path in paths)
+        train, valid, test = read_together(paths, notices)
         return Corpus(spec, "plain", train, valid, test, notices)
     path = fetch(aligned.FILE, notices) if spec == "bagel" else Path(spec).expanduser()
     if path.is_file() and aligned.is_aligned(path):
@@ -55,7 +55,7 @@ def load_corpus(spec: str | None, seed: int, skip_bad_rows: bool = False) -> Cor
 def read_benchmark(train: Path, valid: Path, test: Path, domain: str) -> Corpus:
     """Three files in the benchmark's style, as a configuration file of the original toolkit names them."""
     notices: list[str] = []
-    splits = [read_examples(Path(path), notices, domain) for path in (train, valid, test)]
+    splits = read_together([Path(path) for path in (train, valid, test)], notices, domain)
     return Corpus(domain, "benchmark", splits[0], splits[1], splits[2], notices)
 
 
@@ -79,9 +79,11 @@ def read_folder(folder: Path, seed: int = 1, skip_bad_rows: bool = False) -> Cor
     """Read a folder. Its style is plain, unless `save_corpus` recorded another."""
     style = _saved_style(folder / DESCRIPTION)
     notices: list[str] = []
-    train, *given, test = (
-        read_examples(path, notices, domain_column=style == "benchmark", skip=skip_bad_rows)
-        for path in split_files(folder, optional=["valid"])
+    train, *given, test = read_together(
+        split_files(folder, optional=["valid"]),
+        notices,
+        domain_column=style == "benchmark",
+        skip=skip_bad_rows,
     )
     train, valid = (train, given[0]) if given else with_validation(train, seed, notices)
     return Corpus(str(folder), style, train, valid, test, notices)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.families.acts.text.notation import Act, Example, parse_act
+from rnnlg_cuda.families.acts.text.notation import Act, Example
+from rnnlg_cuda.families.acts.text.objects import read_act
 from rnnlg_cuda.families.acts.text.verbatim import tidy
 from train.console import notice, print_figures
 from train.families.acts.loading import load_corpus
@@ -54,12 +55,16 @@ def _key(act: Act) -> object:
     return act.type, *((slot, tidy(value), under) for slot, value, under in act.items)
 
 
+def _slots_of(acts: Sequence[Act]) -> set[str]:
+    return {item.slot for act in acts for item in act.items}
+
+
 def _from_records(text: str, acts: Sequence[Act]) -> list[list[str]]:
     found: dict[int, list[str]] = {}
-    place = "line 1"
+    place, slots = "line 1", _slots_of(acts)
     for place, record in json_records(text):
         try:
-            index, outputs = _checked(record, len(found), acts)
+            index, outputs = _checked(record, len(found), acts, slots)
             if index in found:
                 raise InputError(f"index {index} comes twice")
         except InputError as error:
@@ -70,7 +75,7 @@ def _from_records(text: str, acts: Sequence[Act]) -> list[list[str]]:
     return [found[index] for index in range(len(acts))]
 
 
-def _checked(record: Any, position: int, acts: Sequence[Act]) -> tuple[int, list[str]]:
+def _checked(record: Any, position: int, acts: Sequence[Act], slots: set[str]) -> tuple[int, list[str]]:
     outputs = record.get("outputs") if isinstance(record, dict) else None
     if not isinstance(outputs, list) or not outputs or not all(isinstance(text, str) for text in outputs):
         raise InputError('expected an object with "outputs", a list of one or more strings')
@@ -80,13 +85,13 @@ def _checked(record: Any, position: int, acts: Sequence[Act]) -> tuple[int, list
     if not 0 <= index < len(acts):
         raise InputError(f"index {index!r} is not in the split, which has {len(acts):,} examples")
     written = record.get("act", acts[index].source)
-    if written != acts[index].source and _key(parse_act(str(written))) != _key(acts[index]):
+    if written != acts[index].source and _key(read_act(written, slots=slots)) != _key(acts[index]):
         raise InputError(f"the act is {written!r}, but the split has {acts[index].source!r} at index {index}")
     return index, outputs
 
 
 def _from_table(path: Path, acts: Sequence[Act]) -> list[list[str]]:
-    rows = read_examples(path, notices := list[str]())
+    rows = read_examples(path, notices := list[str](), slots=_slots_of(acts))
     notice(*notices)
     if [_key(row.act) for row in rows] == list(map(_key, acts)):
         return [[row.text] for row in rows]

@@ -14,6 +14,7 @@ from rnnlg_cuda.families.acts.generation import best_sentences
 from rnnlg_cuda.families.acts.network import ActGenerator
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.notation import Act, parse_act
+from rnnlg_cuda.families.acts.text.objects import read_act
 from train.engine import plots, runs
 from train.engine.task import Pictures
 
@@ -61,7 +62,7 @@ def _gates(act: str, words: Sequence[str], features: Sequence[str], values: np.n
 
 
 def pictures(bundle: ActBundle, run: Path, text: str | None) -> Pictures:
-    act = parse_act(text) if text else _showcase(run, bundle.codec)
+    act = read_act(text, slots=bundle.codec.slots) if text else _showcase(run, bundle.codec)
     words, features, values = trace(bundle, act)
     if bundle.model == "encdec":  # attention at a step is for the word that it predicts
         return {"attention.png": plots.attention(act.source, words[1:], features, values)}

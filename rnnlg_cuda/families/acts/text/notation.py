@@ -1,8 +1,11 @@
 """Dialogue acts, and the notations in which people write them."""
 
+import ast
 import re
+import warnings
+from collections.abc import Container
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rnnlg_cuda.errors import InputError
 
@@ -49,6 +52,18 @@ class Example:
     handcrafted: str | None = None
 
 
+class Clues(NamedTuple):
+    """What tells a slot with no value from the rest of a value, as in `inform(area=Docks, parking)`."""
+
+    slots: Container[str] = ()  # those that the corpus or the model has
+    sentence: str = ""  # the act's own
+
+    def says(self, value: str) -> bool:
+        return "".join(value.lower().split()) in "".join(self.sentence.lower().split())
+
+
+NO_CLUES = Clues()
+
 NAME = r"[^\W\d][\w .-]{0,63}"
 TYPE = r"(?:\?\s*)?\w[\w.-]{0,63}"
 _CLOSE = rf"\)\s*(?:$|(?:[@|]|&&?|\|\||[;,+])\s*(?={TYPE}\s*\())"
@@ -61,11 +76,12 @@ _BARE_END = re.compile(rf";|,(?=\s*['\"]?{NAME}['\"]?\s*=)|(?:,\s*)?{_CLOSE}")
 _QUOTED_END = {
     opening: re.compile(rf"(?<!\\){closing}(?=\s*(?:[;,]|{_CLOSE}))") for opening, closing in _QUOTES.items()
 }
-_BRACKET_END = re.compile(rf"\](?=\s*(?:[;,]\s*)?(?:{NAME}\[|{_CLOSE}))")
+_BRACKET_END = re.compile(rf"\](?=\s*(?:[;,]\s*)?(?:{NAME}\[|{_CLOSE})|\s*[;,]\s*{NAME}[;,)])")
 _BRACKET_FORM = re.compile(rf"{NAME}\[")
 _TRAILING_WORDS = re.compile(r"(?:,\s*[a-z][a-z_]*\s*)+$")
 _UNSEPARATED = re.compile(r"\s([a-z][a-z_]{2,})=")
 _SWALLOWED_ITEM = re.compile(rf"[;,]\s*{NAME}=\s*(['\"‘“])")
+_LONE_WORDS = re.compile(r"[;,][^;,=\[]+[;,)]")
 
 
 def slot_name(written: str) -> str:
@@ -73,7 +89,30 @@ def slot_name(written: str) -> str:
     return written.replace(" ", "").replace("_", "").lower()
 
 
-def parse_act(text: str, domain: str | None = None) -> Act:
+def needs_clues(text: str) -> bool:
+    """False where `parse_act` gives the same act whatever the clues."""
+    return "=" in text and bool(_LONE_WORDS.search(text))
+
+
+def literal(text: str) -> Any:
+    """The list or dict that Python would print like this, or None. Nothing is executed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about a backslash in a string
+            found = ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return found if isinstance(found, list | dict) else None
+
+
+def listed(value: str) -> list[str]:
+    """The members of `["a", "b"]`, `['a']` or `[]`. Any other value stands alone."""
+    found = literal(value) if value.startswith("[") and len(value) <= MAX_ACT_CHARACTERS else None
+    if found is None or not all(isinstance(member, str) for member in found):
+        return [value]
+    return [member for member in found if member.strip()]
+
+
+def parse_act(text: str, domain: str | None = None, clues: Clues = NO_CLUES) -> Act:
     """Read `inform(name='x';food=y)`, several such joined by `@`, `&` or `|`, or E2E's `name[x], food[y]`.
 
     Commas may stand for semicolons, and spaces may surround the punctuation. Values are kept exactly.
@@ -82,7 +121,7 @@ def parse_act(text: str, domain: str | None = None) -> Act:
         raise InputError(f"the act has {len(text):,} characters; the limit is {MAX_ACT_CHARACTERS:,}")
     written = text.strip()
     try:
-        types, items = _read_acts(f"inform({written})" if _BRACKET_FORM.match(written) else written)
+        types, items = _read_acts(f"inform({written})" if _BRACKET_FORM.match(written) else written, clues)
     except InputError as error:
         shown = written if len(written) <= 80 else written[:77] + "..."
         raise InputError(f"malformed act {shown!r}: {error}") from None
@@ -107,7 +146,7 @@ def format_act(act_type: str, items: tuple[Item, ...]) -> str:
     )
 
 
-def _read_acts(text: str) -> tuple[list[str], list[Item]]:
+def _read_acts(text: str, clues: Clues) -> tuple[list[str], list[Item]]:
     types: list[str] = []
     items: list[Item] = []
     at = 0
@@ -125,30 +164,32 @@ def _read_acts(text: str) -> tuple[list[str], list[Item]]:
         while not (closing := _CLOSING.match(text, at)):
             slot = _SLOT.match(text, at)
             if not slot:
-                raise InputError(f"expected a slot name at {text[at : at + 20]!r}")
-            value, at = _read_value(text, slot, name)
-            items.append(Item(slot_name(slot[1]), value, under))
+                advice = "; quote a value that holds a semicolon" * text.startswith(";", at)
+                raise InputError(f"expected a slot name at {text[at : at + 20]!r}{advice}")
+            values, at = _read_values(text, slot, name, clues)
+            items += [Item(slot_name(slot[1]), value, under) for value in values]
         at = closing.end()
     return types, items
 
 
-def _read_value(text: str, slot: re.Match[str], act_type: str) -> tuple[str, int]:
-    """The value that follows a slot's name, and where it ends."""
+def _read_values(text: str, slot: re.Match[str], act_type: str, clues: Clues) -> tuple[list[str], int]:
+    """What follows a slot's name, and where it ends."""
     name, start = slot[1].strip(), slot.end()
     if slot[2] is None:
-        return ASKED, start
+        return [ASKED], start
     if slot[2] == "[":
-        end = _BRACKET_END.search(text, start)
-        value = text[start : end.start()].strip() if end else ""
-        if not end or not _balanced(value, "[", "]"):
-            raise InputError(f"the [ after {name!r} is never closed")
-        return value or ASKED, end.end()
-    read = _read_quoted if text[start] in _QUOTES else _read_bare
-    value, stop = read(text, start, name, act_type)
-    return value if value.strip() else ASKED, stop
+        for end in _BRACKET_END.finditer(text, start):
+            if _balanced(value := text[start : end.start()].strip(), "[", "]"):
+                return [value or ASKED], end.end()
+        raise InputError(f"the [ after {name!r} is never closed")
+    if text[start] in _QUOTES:
+        value, stop = _read_quoted(text, start, name)
+        return [value if value.strip() else ASKED], stop
+    value, stop = _read_bare(text, start, name, act_type, clues)
+    return listed(value or ASKED), stop
 
 
-def _read_quoted(text: str, start: int, name: str, act_type: str) -> tuple[str, int]:
+def _read_quoted(text: str, start: int, name: str) -> tuple[str, int]:
     quote = text[start]
     # An escaped backslash must not hide the closing quote after it.
     end = _QUOTED_END[quote].search(text[:start] + text[start:].replace("\\\\", "__"), start + 1)
@@ -159,20 +200,53 @@ def _read_quoted(text: str, start: int, name: str, act_type: str) -> tuple[str, 
     return re.sub(r"\\(['\"\\])", r"\1", value) if "\\" in value else value, end.end()
 
 
-def _read_bare(text: str, start: int, name: str, act_type: str) -> tuple[str, int]:
+def _bare_end(text: str, start: int) -> int:
     end = _BARE_END.search(text, start)
     assert end, "the text ends with a closing bracket"
     # In `name=Mill (old) & Bar (new)` the bracket closes part of the value, and not the act.
     while end.end() < len(text) and end[0][0] == ")" and _balanced(text[start : end.start() + 1], "(", ")"):
         end = _BARE_END.search(text, end.start() + 1)
         assert end
-    value = text[start : end.start()]
-    if "," in value and ";" not in text and (words := _TRAILING_WORDS.search(value)):
-        if "request" not in act_type:
+    return end.start()
+
+
+def _past_semicolons(text: str, start: int, clues: Clues) -> int:
+    """The end of a bare value, such as `sorry; not known`. A semicolon is a part of it if no slot follows,
+    and either the sentence has it too, or it is not spaced as the act's own punctuation is."""
+    end = _bare_end(text, start)
+    has_clues = clues.sentence or " ;" in text or " ( " in text
+    while has_clues and end > start and text[end] == ";":
+        further = _bare_end(text, end + 1)
+        words = text[end + 1 : further].strip()
+        if not words or re.search(r"[=\[]", words) or slot_name(words) in clues.slots:
+            break
+        spaced_act = " ;" in text or (" ( " in text and " " in words)
+        if not (clues.says(text[start:further]) or (spaced_act and text[end - 1] != " ")):
+            break
+        end = further
+    return end
+
+
+def _before_slots(value: str, text: str, name: str, act_type: str, clues: Clues) -> str:
+    """`value` without the slots that follow it after commas, as in `Docks, kids_allowed`."""
+    commas_separate = ";" not in text
+    while "," in value and not clues.says(value):
+        rest, _, last = value.rpartition(",")
+        if slot_name(last) in clues.slots and (commas_separate or "_" in last):
+            value = rest
+        elif not (commas_separate and (words := _TRAILING_WORDS.search(value))):
+            break
+        elif "request" in act_type:
+            value = value[: words.start()]
+        else:
             raise InputError(
                 f"{words[0].lstrip(', ')!r} could be a slot or part of the value of {name!r}; quote the value"
             )
-        value = value[: words.start()]
+    return value
+
+
+def _read_bare(text: str, start: int, name: str, act_type: str, clues: Clues) -> tuple[str, int]:
+    value = _before_slots(text[start : _past_semicolons(text, start, clues)], text, name, act_type, clues)
     if ("(" in value or ")" in value) and not _balanced(value, "(", ")"):
         raise InputError(f"unmatched bracket in the value of {name!r}; quote the value, or join acts with @")
     if "=" in value and (word := _UNSEPARATED.search(value)):

@@ -1,0 +1,112 @@
+"""Tables with a column for each slot, beside the sentence and perhaps the act's type."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.families.acts.text.entries import special_class
+from rnnlg_cuda.families.acts.text.notation import TYPE, listed, slot_name
+from rnnlg_cuda.families.acts.text.objects import SLOTS_KEY, is_blank, notation_of, written
+from rnnlg_cuda.families.acts.text.verbatim import find_values, tidy
+from train.readers.cell_formats import Shown
+from train.readers.schema import Fields, column_key
+from train.readers.tables import Table, cell
+
+IGNORED = "#"  # opens the name of a column that is no slot
+# A column whose values the sentences do not say is no slot if it has such a name, or if no value recurs.
+_BOOKKEEPING = re.compile(r"id|no|row|index|notes?|comments?|author|unnamed\d+")
+FEWEST_DISTINCT = 10
+_NOTATION = re.compile(rf"\s*(?:{TYPE}\(.*\)|\w+\[.*\])\s*", re.DOTALL)
+_FORMULA_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+
+
+@dataclass(frozen=True)
+class SlotColumns:
+    slots: frozenset[str]
+    typed: bool  # whether a column gives the act's type
+
+    def act(self, fields: Fields) -> str:
+        """The row's act in the standard notation. An empty cell is a slot that the act does not have."""
+        pairs = [(name, value) for name, value in _cells(fields) if slot_name(name) in self.slots]
+        for name, value in pairs:
+            if isinstance(value, str) and _FORMULA_ERROR.fullmatch(value):
+                raise InputError(f"the column {name!r} holds the spreadsheet's error {value}")
+        given = cell(fields, "act").strip() if self.typed else "inform"
+        if _is_type(given):
+            return written("_".join(given.replace("? ", "?").split()), pairs)
+        # Such as `request(area)`, whose slots the columns add to.
+        given = notation_of(given)
+        name = re.match(rf"{TYPE}(?=\s*\()", given)
+        return f"{given}@{written(name[0] if name else 'inform', pairs)}" if pairs else given
+
+
+def slot_columns(tables: Sequence[Table], notices: list[str]) -> dict[Table, SlotColumns]:
+    """For those of the tables that have them. Which columns are slots is decided for all together."""
+    tables = [table for table in tables if _names_types(table)]
+    uses: dict[str, list[tuple[Any, str]]] = defaultdict(list)
+    for fields in (fields for table in tables for fields in table.records):
+        for name, value in _cells(fields):
+            uses[slot_name(name)].append((value, str(fields.get("text"))))
+    slots = frozenset(name for name, rows in uses.items() if _is_slot(name, rows))
+    found = {table: SlotColumns(slots, _has_types(table)) for table in tables} if slots else {}
+    for table in tables:
+        if not _has_types(table):
+            _check_no_column_of_acts(table, uses)
+    if found:
+        passed = ", ".join(name for name in uses if name not in slots)
+        notices.append(
+            f"{tables[0].path}: the slots are the columns {', '.join(name for name in uses if name in slots)}"
+            + f", and not {passed}, which no sentence says" * bool(passed)
+            + f"; put {IGNORED} before the name of a column that is no slot"
+        )
+    return found
+
+
+def _has_types(table: Table) -> bool:
+    return any("act" in fields for fields in table.records)
+
+
+def _is_type(given: Any) -> bool:
+    return isinstance(given, str) and bool(re.fullmatch(r"\??[\w .-]+", given.strip()))
+
+
+def _names_types(table: Table) -> bool:
+    """Whether it has only the acts' types, or not even those. Beside whole acts, other columns are notes."""
+    acts = [fields["act"] for fields in table.records if fields.get("act")]
+    return not acts or 2 * sum(map(_is_type, acts)) > len(acts)
+
+
+def _cells(fields: Fields) -> Iterator[tuple[str, Any]]:
+    """Each filled cell of the further columns, under a name that a slot can have."""
+    others = [*fields.others, ("domain", fields.get("domain"))]
+    for heading, given in others:
+        nested = heading == SLOTS_KEY and isinstance(given, Mapping)
+        for column, value in given.items() if nested else [(heading, given)]:
+            # `Price (£)` is the slot `price`, and `Kids allowed?` is `kidsallowed`.
+            name = re.sub(r"\(.*\)|[^\w .-]", "", column).strip()
+            if column.lstrip().startswith(IGNORED) or not column_key(name) or is_blank(value):
+                continue
+            if isinstance(value, Shown):
+                value = value.as_in(str(fields.get("text")))
+            yield name, listed(value.strip()) if isinstance(value, str) and value.startswith("[") else value
+
+
+def _is_slot(name: str, rows: Sequence[tuple[Any, str]]) -> bool:
+    """Given each of the column's values, with its row's sentence."""
+    values = [[str(one) for one in (value if isinstance(value, list) else [value])] for value, _ in rows]
+    said = sum(bool(find_values(tidy(text), own)) for own, (_, text) in zip(values, rows, strict=True))
+    if 2 * said >= len(rows):
+        return True
+    if _BOOKKEEPING.fullmatch(column_key(name)):
+        return False
+    distinct = {tuple(own) for own in values if not any(map(special_class, own))}
+    return len(distinct) < max(FEWEST_DISTINCT, len(rows))
+
+
+def _check_no_column_of_acts(table: Table, uses: Mapping[str, Sequence[tuple[Any, str]]]) -> None:
+    for name, rows in uses.items():
+        if 2 * sum(bool(_NOTATION.fullmatch(str(value))) for value, _ in rows) > len(rows):
+            raise InputError(f"{table.path}: the column {name!r} seems to hold acts; call it 'act'")

@@ -1,7 +1,9 @@
-"""Fits the English article before a slot, or the Korean particle after it, to the value that fills it."""
+"""Fits the article before a slot, or the particle or full stop after it, to the value that fills it."""
 
 import re
 import unicodedata
+
+from rnnlg_cuda.text.characters import is_full_stop
 
 _VOWEL_SOUND = re.compile(r"(?!eu|uni|us[aebu]|uk|ut[aeio]|one\b)[aeiouéè]|hour|honest|8|1[18](?!\d)")
 _ARTICLES = frozenset(["a", "an", "the", "A", "An", "The"])
@@ -18,6 +20,12 @@ def before_value(word: str, value: str) -> str:
     if word.lower() == "the":
         return word
     return word[0] + ("n" if _VOWEL_SOUND.match(value.lower()) else "")
+
+
+def repeats_stop(token: str, value: str) -> bool:
+    """Whether `token` is a full stop that `value` has made needless, as `Main St.` and `Yahoo!` do."""
+    last = value.rstrip()[-1:]
+    return is_full_stop(token.strip()) and (last in tuple("!?…！？") or is_full_stop(last))
 
 
 def after_value(word: str, value: str) -> str:

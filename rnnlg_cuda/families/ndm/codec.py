@@ -9,7 +9,7 @@ from typing import Any
 
 from rnnlg_cuda.families.ndm.database import Database, Row, members
 from rnnlg_cuda.families.ndm.mentions import Phrases, Piece
-from rnnlg_cuda.text.articles import before_value
+from rnnlg_cuda.text.articles import before_value, repeats_stop
 from rnnlg_cuda.text.lexicon import commonest, saved_vocabulary, splitter_of, tokenise
 from rnnlg_cuda.text.vocabulary import RESERVED, Ids, Sizes, Vocabulary
 
@@ -83,9 +83,13 @@ class Domain:
 
     def realise(self, ids: Ids, values: Mapping[str, str]) -> str:
         """Capitalised text, with values as the database has them."""
-        text, opening = "", True
+        text, opening, value = "", True, ""
         for index in ids:
             token = self.vocabulary.tokens[index]
+            if repeats_stop(token, value):
+                opening, value = True, ""
+                continue
+            value = ""
             if index in self.value_tokens:
                 value = values[self.value_tokens[index]]
                 start, _, last = text.rpartition(" ")

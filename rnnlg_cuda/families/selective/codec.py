@@ -10,6 +10,7 @@ import numpy as np
 
 from rnnlg_cuda.families.selective.records import Field, Record, Records, amount, pieces
 from rnnlg_cuda.text import UNK, Ids, Sizes, Vocabulary
+from rnnlg_cuda.text.articles import repeats_stop
 from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, UNKNOWN, commonest, saved_vocabulary, tokenise
 
 GLUE = "<glue>"  # takes away the space before the next value, as in "$5"
@@ -108,7 +109,11 @@ class RecordCodec:
         return [known[index] for index in ids]
 
     def decode(self, records: Records, ids: Iterable[int]) -> str:
-        return "".join(self.words(records, ids)).replace(GLUE + " ", "").replace(GLUE, "").strip()
+        ids, text, value = tuple(ids), "", ""
+        for index, word in zip(ids, self.words(records, ids), strict=True):
+            text += "" if repeats_stop(word, value) else word
+            value = word if index >= len(self.vocabulary) else ""
+        return text.replace(GLUE + " ", "").replace(GLUE, "").strip()
 
     def to_json(self) -> dict[str, Any]:
         tables = {"tokens": self.vocabulary.tokens, "names": self.names.tokens, "values": self.values.tokens}

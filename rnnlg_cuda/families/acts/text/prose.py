@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rnnlg_cuda.families.acts.text.ontology import is_slot_token
-from rnnlg_cuda.text.articles import after_value, before_value
+from rnnlg_cuda.text.articles import after_value, before_value, repeats_stop
 from rnnlg_cuda.text.characters import Splitter, is_full_stop, is_letter
 
 _WORD = r"[^\sALONE]+"
@@ -33,10 +33,13 @@ def tokenise(
     """The tokens of `text`, with each (start, end, slot token) of the sorted `spans` standing as one."""
     pieces: list[tuple[object, str]] = []
     at = 0
+    starts = {start for start, _, _ in spans}
     for start, end, token in spans:
         pieces += splitter.findall(text[at:start])
         pieces.append((text[start - 1 : start].isspace(), token))
         at = end
+        if text[end - 1] == "." and _ends_sentence(text, end, starts):
+            pieces.append(("", "."))  # in "on Main St. It is", the value's full stop is the sentence's too
     pieces += splitter.findall(text[at:])
 
     tokens: list[str] = []
@@ -52,6 +55,12 @@ def tokenise(
     return tokens
 
 
+def _ends_sentence(text: str, end: int, values_starts: set[int]) -> bool:
+    """A value's own capital shows nothing, as in "Dr. Kim"."""
+    after = text[end : end + 2]
+    return not after or (after[0] == " " and after[1:].isupper() and end + 1 not in values_starts)
+
+
 def detokenise(tokens: Sequence[str], values: Mapping[int, str], english: bool) -> str:
     """Join tokens, with `values` untouched at their positions, and capitalise each sentence.
 
@@ -63,6 +72,9 @@ def detokenise(tokens: Sequence[str], values: Mapping[int, str], english: bool) 
         if english and place + 1 in values and not (token := before_value(token, values[place + 1])):
             continue
         word = bare(token)
+        if place - 1 in values and repeats_stop(word, values[place - 1]):
+            opening, touching = True, token.endswith("@@")
+            continue
         if place - 1 in values and token.startswith("##"):
             word = after_value(word, values[place - 1])
         if not (touching or token.startswith("##") or word in _CLOSING):

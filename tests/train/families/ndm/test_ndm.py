@@ -211,3 +211,9 @@ def test_a_count_is_not_given_beside_a_value_that_only_some_matches_have(domain)
     food, area = (tuple(map(domain.vocabulary.lookup, (" [#]", f" [{slot}]"))) for slot in ("food", "area"))
     assert replies(thai, [area, food]) == ["4 thai"]
     assert replies(thai, [area]) == [f"One match is {thai.values()['name']}."]
+
+
+def test_a_value_that_ends_a_sentence_gets_no_second_full_stop(domain):
+    domain = domain.fitted(["try it."], ["try it."], 1)
+    ids = tuple(map(domain.vocabulary.lookup, (" try", " [name]", ".", " try", " it", ".")))
+    assert domain.realise(ids, {"name": "Mill & Co."}) == "Try Mill & Co. Try it."

@@ -12,7 +12,7 @@ from train.engine.options import Schedule, TokenRecipe, Train
 class TrainSelective(Train):
     """Train a model that chooses among records, and writes about those that it chose."""
 
-    SCHEDULE = Schedule(epochs=10, peak_rate=6e-3, fewest_updates=300)
+    SCHEDULE = Schedule(epochs=25, peak_rate=6e-3, fewest_updates=300)
 
     recipe: TokenRecipe = field(default_factory=lambda: TokenRecipe(weight_decay=0.1))
     architecture: SelectiveArchitecture = field(default_factory=lambda: SelectiveArchitecture(64, 0.1))

@@ -15,6 +15,7 @@ from train.engine.tokens import Encoded, TokenTask, perplexity
 from train.families.selective.corpus import Example, load_examples
 from train.families.selective.metrics import LABELS, record_figures
 from train.families.selective.options import TrainSelective
+from train.families.selective.thinning import with_fewer_records
 from train.readers.texts import Texts
 
 Corpus = Texts[Example]
@@ -38,7 +39,8 @@ class SelectiveTask(TokenTask[Corpus, RecordCodec, TrainSelective]):
         return (earlier or RecordCodec()).grown(corpus.train, options.recipe.min_count)
 
     def examples(self, bundle: RecordBundle, corpus: Corpus, options: TrainSelective) -> Examples:
-        return {bundle.names[0]: (encode(bundle.codec, corpus.train), encode(bundle.codec, corpus.valid))}
+        train = corpus.train + with_fewer_records(bundle.codec, corpus.train)
+        return {bundle.names[0]: (encode(bundle.codec, train), encode(bundle.codec, corpus.valid))}
 
     def evaluate(
         self, system: Neural[RecordCodec, Decoding], corpus: Corpus, split: str, n_best: int

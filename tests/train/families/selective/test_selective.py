@@ -9,6 +9,7 @@ from rnnlg_cuda.families.selective.records import as_json, records_of
 from rnnlg_cuda.loading import load_bundle
 from train.families.selective.corpus import Example, load_examples
 from train.families.selective.metrics import record_figures
+from train.families.selective.thinning import with_fewer_records
 
 OLD = {"type": "departure", "ship": "Kano", "port": "Riga", "status": "old"}
 NEW = {"type": "arrival", "ship": "Flying Dutchman", "port": "Ōtaru", "tonnes": 123456.5, "status": "new"}
@@ -37,8 +38,38 @@ def test_the_pre_selector_prefers_that_record(run):
 
 
 def test_values_that_training_never_saw_are_copied(run):
-    inputs = [[OLD, OLD, NEW, OLD], json.dumps([NEW, *[OLD] * 20])]
-    assert Generator.load(run).generate(inputs) == Generator.load(run, run).generate(inputs) == [SAID] * 2
+    inputs = [[OLD, OLD, NEW, OLD], json.dumps([NEW, *[OLD] * 20]), [OLD, NEW], [NEW]]
+    assert Generator.load(run).generate(inputs) == Generator.load(run, run).generate(inputs) == [SAID] * 4
+
+
+def test_fewer_records_than_training_had_lose_no_word(run):
+    examples = load_examples("demo", 1).test
+    alone = [
+        as_json(tuple(one for one in records if one.fields[-1].value == "new")) for records, _ in examples
+    ]
+    assert Generator.load(run).generate(alone) == [text for _, text in examples]
+
+
+def test_thinning_keeps_what_a_text_may_speak_of():
+    def example(n):
+        ships = [{"type": "ship", "name": f"S{n}x{i}"} for i in range(3)]
+        sky = [{"type": "sky", "state": "wet" if n % 2 else "dry"}] * (n % 3 > 0)
+        return Example(records_of([*ships, *sky]), f"S{n}x0 sails" + " in rain" * (n % 2))
+
+    examples = list(map(example, range(60)))
+    thinned, given = (
+        with_fewer_records(RecordCodec().grown(examples, 2), examples),
+        {t: r for r, t in examples},
+    )
+    assert min(len(records) for records, _ in thinned) == 1
+    for records, text in thinned:
+        assert records[0] == given[text][0] and set(given[text][3:]) <= set(records) < set(given[text])
+
+
+def test_a_values_full_stop_is_not_doubled():
+    records = records_of([{"type": "t", "port": "Elm St."}])
+    codec = RecordCodec().grown([(records_of([{"type": "t", "port": "Hull"}]), "To Hull. Go.")], 1)
+    assert codec.decode(records, codec.encode(records, "To Elm St.. Go.")) == "To Elm St. Go."
 
 
 def test_even_wild_samples_say_no_other_number_or_name(run):

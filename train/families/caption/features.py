@@ -13,13 +13,14 @@ from rnnlg_cuda.kernels.cache import folder as cache_folder
 from train.console import progress
 from train.processes import is_leader
 
+READING = 2  # raised whenever a file would give other pixels, so that no stale grid is used
 REPORTED = 500  # pictures between two reports of progress
 
 
 def grids_of(encoder: Encoder, pictures: Sequence[Picture]) -> list[Grid]:
     if encoder.name == PIXELS:
         return [grid_of(encoder, picture) for picture in pictures]
-    folder = cache_folder() / "features" / f"{encoder.checksum}-{encoder.size}"
+    folder = cache_folder() / "features" / f"{encoder.checksum}-{encoder.size}-{READING}"
     folder.mkdir(parents=True, exist_ok=True)
     grids, firsts = list[Grid](), range(0, len(pictures), REPORTED)
     with progress("features", len(firsts)) as advance:

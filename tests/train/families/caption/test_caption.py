@@ -77,6 +77,36 @@ def test_transparent_rotated_grey_and_unreadable_pictures(rnnlg, run, tmp_path):
     assert Generator.load(run).generate([tmp_path / "clear.png"]) == lines[1:2]
 
 
+RAMP = np.arange(256).reshape(16, 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "options"),
+    [
+        ("a.pgm", (RAMP * 257).astype(np.uint16), {}),
+        ("a.png", (RAMP * 257).astype(np.uint16), {}),
+        ("a.tif", (RAMP * 257).astype(">u2"), {}),
+        ("a.tif", (65535 - RAMP * 257).astype(np.uint16), {"tiffinfo": {262: 0}}),  # 0 is white
+        ("a.pfm", (RAMP / 255).astype(np.float32), {}),
+        *(("a.tif", (RAMP * step).astype(np.float32), {}) for step in (1 / 255, 1, 257, 0.01, 4)),
+        ("a.tif", (RAMP / 127.5 - 1).astype(np.float32), {}),
+        *(("a.tif", (RAMP * step).astype(np.int32), {}) for step in (1, 257, 1 << 22)),
+        ("a.tif", (RAMP * 257 - 32768).astype(np.int32), {}),
+    ],
+)
+def test_a_grey_ramp_is_the_same_at_any_depth(tmp_path, name, levels, options):
+    Image.fromarray(levels).save(tmp_path / name, **options)
+    assert np.array_equal(Picture(name, tmp_path / name).pixels(16), np.dstack([RAMP] * 3))
+
+
+def test_a_deep_picture_stays_dark_and_is_white_where_it_has_no_level(tmp_path):
+    Image.fromarray(np.array([[0.25, np.nan]] * 2, np.float32)).save(tmp_path / "a.tif")
+    Image.fromarray(np.array([[64 * 257, 9]] * 2, np.uint16)).save(tmp_path / "a.png", transparency=9)
+    (tmp_path / "a.pgm").write_text("P2 2 2 1023\n256 1023 256 1023")
+    for name in ("a.tif", "a.png", "a.pgm"):
+        assert Picture(name, tmp_path / name).pixels(2)[0, :, 0].tolist() == [64, 255], name
+
+
 def test_it_is_evaluated_scored_and_plotted(rnnlg, run, figures, tmp_path):
     assert json.loads(rnnlg("evaluate", run, "--json", "--device", "cpu").out) == figures(run)
     scored = rnnlg("score", run / "test.outputs.jsonl", "--data", "demo", "--task", "caption", "--json")

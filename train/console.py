@@ -1,6 +1,7 @@
 """Results go to stdout; progress and notices go to stderr. Nothing that a user wrote is read as markup."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,25 @@ SHARED_LABELS = {
 def notice(*lines: str) -> None:
     for line in lines if is_leader() else ():
         print(line, file=sys.stderr)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+@contextmanager
+def library_notices() -> Iterator[None]:
+    """Shows what the library logs, such as that it is compiling."""
+    logger, handler = logging.getLogger("rnnlg_cuda"), _Notices()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

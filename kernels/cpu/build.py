@@ -5,6 +5,7 @@
 """
 
 import hashlib
+import logging
 import os
 import platform
 import re
@@ -20,6 +21,7 @@ from pathlib import Path
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels.cache import folder
 
+LOG = logging.getLogger("rnnlg_cuda")
 SOURCES = Path(__file__).parent
 # No -ffast-math: NaN must reach the output, and sums must keep their order.
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
@@ -58,6 +60,8 @@ def build(sources: Path = SOURCES) -> Path:
     files = sorted(sources.glob("*.cpp"))
 
     def make(command: list[str], scratch: Path) -> Path:
+        # A warning, which Python shows by default: a program would otherwise seem to hang.
+        LOG.warning("compiling the CPU kernels, which can take a minute; they are kept in %s", folder())
         objects = {file: f"{scratch}/{file.stem}.o" for file in files}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(_run, ([*command, "-c", str(file), "-o", out] for file, out in objects.items())))
@@ -71,6 +75,7 @@ def build_text(text: str) -> Path:
     """Generated source, which is left beside its library for people to read."""
 
     def make(command: list[str], scratch: Path) -> Path:
+        LOG.info("compiling a cell's kernel; it is kept in %s", folder())
         source, linked = scratch / "cell.cpp", scratch / "cell.so"
         source.write_text(text, "utf-8")
         _run([*command, "-I", str(SOURCES), "-shared", str(source), "-o", str(linked)])

@@ -9,6 +9,7 @@ from rnnlg_cuda import BackendError, InputError, __version__
 from rnnlg_cuda.named_cells import naming
 from train.cli.parsing import parse, parse_over
 from train.cli.registry import all_commands
+from train.console import library_notices
 from train.engine.memory import memory_advice
 from train.engine.options import Train
 from train.families import TOOLKIT_COMMAND
@@ -40,7 +41,8 @@ def _dispatch(arguments: list[str]) -> int:
     if not is_leader() and not isinstance(chosen, Train):
         return 0
     module = import_module(known[name].module or f"{__name__}.commands.make_run")
-    with naming(getattr(chosen, "cell", None)):  # as typed, before a run can supply it
+    # The cell is as typed, before a run can supply it.
+    with library_notices(), naming(getattr(chosen, "cell", None)):
         # Flags that were not given take the values that a saved run has, so they are read again over those.
         if hasattr(module, "saved_defaults") and (defaults := module.saved_defaults(name, chosen)):
             chosen = parse_over(name, known[name], rest, defaults)

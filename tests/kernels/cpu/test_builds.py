@@ -12,6 +12,7 @@ import torch
 
 from rnnlg_cuda import BackendError
 from rnnlg_cuda.kernels.cpu.build import build, build_text
+from train.console import library_notices
 
 ROOT = Path(__file__).parents[3]
 KERNEL_TESTS = [
@@ -93,6 +94,14 @@ def test_racing_builds_leave_one_library_and_the_key_follows_source_and_flags(so
     second = build(sources)
     monkeypatch.setenv("RNNLG_CXXFLAGS", "-O1")
     assert len({first, second, build(sources)}) == 3
+
+
+def test_only_a_real_build_is_announced(sources, capsys):
+    with library_notices():
+        for _ in range(2):
+            build(sources), build_text("int two() { return 2; }")
+    kernels, cell = capsys.readouterr().err.splitlines()
+    assert kernels.startswith("compiling the CPU kernels") and cell.startswith("compiling a cell")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 import torch
@@ -27,6 +28,9 @@ def test_each_kind_learns_the_grammar_and_continues_a_prompt(trained, figures, r
     assert rnnlg("generate", run, "Now the ball", "--decode", "greedy").out.startswith(
         "Now the ball belongs to the "
     )
+    line = "Now the ball belongs to the fox."
+    for decode in ("sample", "beam", "greedy"):
+        assert rnnlg("generate", run, line, "--decode", decode).out == line + "\n"
 
 
 @pytest.mark.parametrize("name", ["lm", "feedforward"])
@@ -67,6 +71,8 @@ def test_characters_give_bits_per_character(trained, figures, rnnlg):
     assert rnnlg("generate", run, "Now the hat bel", "--decode", "greedy").out.startswith(
         "Now the hat belongs to"
     )
+    indented, spaced = Generator.load(run).generate(["  Now the", "Now the "], decode="greedy")
+    assert indented.startswith("  Now the ") and re.match(r"Now the \w", spaced)
 
 
 def test_every_prompt_gets_one_line(run, rnnlg):

@@ -3,7 +3,6 @@
 A word token keeps the space before it, so joining tokens restores the text's own spacing and punctuation.
 """
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -18,10 +17,7 @@ from rnnlg_cuda.text.vocabulary import RESERVED, UNK, Ids, Sizes, Vocabulary
 
 Unit = Literal["words", "compounds", "spaces", "subwords", "characters"]
 
-Turns = tuple[str, ...]  # of a dialogue, or just one sentence
-
 MAX_INPUT_TOKENS = 1000
-TURN_END = "__eou__"
 UNKNOWN = " " + RESERVED[UNK]  # as corpora such as the Penn Treebank write it
 
 _RUN = r"[^\sALONE]+"
@@ -47,13 +43,6 @@ def tokenise(text: str, unit: Unit, own: Splitter | None = None) -> list[str]:
     if unit == "characters":
         return list(unicodedata.normalize("NFC", text))
     return (own or _SPLITTERS[unit]).findall(" " + _plain(text))
-
-
-def split_turns(text: str | Turns) -> Turns:
-    """A conversation may also come with its turns already apart."""
-    if isinstance(text, tuple):
-        return text
-    return tuple(filter(None, map(str.strip, re.split(TURN_END, text, flags=re.IGNORECASE))))
 
 
 def check_input(tokens: int) -> None:
@@ -121,6 +110,7 @@ class TextCodec:
     foreign: Lexicon | None = None
     speakers: tuple[str, ...] = ()  # of a model with personas, the commonest first
     addressees: bool = False  # whether it also knows who is spoken to
+    name_ends: frozenset[str] | None = None  # of a model that copies: where a name in its source ends
 
     @property
     def source(self) -> Lexicon:
@@ -144,6 +134,8 @@ class TextCodec:
             saved |= {"subwords": self.target.pieces, "source_subwords": self.foreign and self.foreign.pieces}
         if self.speakers:
             saved |= {"speakers": self.speakers, "addressees": self.addressees}
+        if self.name_ends is not None:
+            saved["name_ends"] = sorted(self.name_ends)
         return saved | {"source_tokens": sources}
 
     @classmethod
@@ -159,4 +151,5 @@ class TextCodec:
             return Lexicon(vocabulary, unit, model)
 
         people = tuple(map(str, data.get("speakers", ()))), bool(data.get("addressees"))
-        return cls(lexicon(""), data["source_tokens"] and lexicon("source_"), *people)
+        name_ends = frozenset(map(str, data["name_ends"])) if "name_ends" in data else None
+        return cls(lexicon(""), data["source_tokens"] and lexicon("source_"), *people, name_ends)

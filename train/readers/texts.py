@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text.lexicon import TURN_END, Unit, split_turns
+from rnnlg_cuda.text.lexicon import Unit
+from rnnlg_cuda.text.turns import has_turn_ends, split_turns, without_markers
 from train.readers.corpus import Splits, held_out
 from train.readers.demos import demo_notice
 from train.readers.schema import Record, Schema, fields_of
@@ -53,10 +54,6 @@ def existing(spec: str, *names: str) -> Path:
     return path
 
 
-def has_turn_ends(text: str) -> bool:
-    return TURN_END in text.lower()
-
-
 def _message(message: Record) -> tuple[str, str]:
     """Its speaker and its text, which is empty for an instruction or a tool's result."""
     fields = fields_of(message, _MESSAGE)
@@ -86,7 +83,7 @@ def with_listed_turns(fields: Record) -> Record:
         raise InputError("the turns must be a list of strings, or of messages with a 'role' and a 'content'")
     if len(turns) > MAX_TURNS:
         raise InputError(f"the dialogue has {len(turns):,} turns; the limit is {MAX_TURNS:,}")
-    return fields | {"turns": turns}
+    return fields | {"turns": list(map(without_markers, turns))}
 
 
 def turns_of(fields: Record) -> tuple[str, ...]:

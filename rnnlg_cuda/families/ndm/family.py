@@ -11,7 +11,8 @@ from rnnlg_cuda.families.ndm.generation import DialogueState, NdmBundle, best_id
 from rnnlg_cuda.families.ndm.network import Ndm
 from rnnlg_cuda.families.ndm.options import NdmDecoding
 from rnnlg_cuda.families.ndm.tracker import Tracker
-from rnnlg_cuda.text.lexicon import Turns, check_input, split_turns, tokenise
+from rnnlg_cuda.text.lexicon import check_input, tokenise
+from rnnlg_cuda.text.turns import Turns, split_turns
 
 
 class NdmFamily(Family[Domain, NdmDecoding]):

@@ -25,7 +25,7 @@ from rnnlg_cuda.families.ndm.situation import Cue, Exchange, Situation, Update, 
 from rnnlg_cuda.families.ndm.tracker import Tracker
 from rnnlg_cuda.families.ndm.truth import Contradictions, miscounts
 from rnnlg_cuda.text import EOS, UNK, Ids
-from rnnlg_cuda.text.lexicon import Turns
+from rnnlg_cuda.text.turns import Turns
 
 NdmBundle = Bundle[Domain, NdmDecoding]
 

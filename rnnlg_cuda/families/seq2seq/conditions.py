@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text import Ids
-from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, TextCodec, Turns
+from rnnlg_cuda.families.seq2seq.names import with_names_of, with_whole_names
+from rnnlg_cuda.text import UNK, Ids
+from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, TextCodec
+from rnnlg_cuda.text.turns import Turns
 
 T = TypeVar("T")
 
@@ -67,19 +69,27 @@ class Conditions:
         read = self.window(turns, self._ids)
         return Voiced(read, speaker, addressee) if self.codec.speakers else read
 
+    def source_tokens(self, turn: str) -> list[tuple[str, int]]:
+        """Each with its id. A name that is to be copied is one token, whatever it is made of."""
+        source, ids = self.codec.source, self._ids(turn)
+        tokens = source.tokenise(turn)
+        if self.codec.name_ends is None or source.unit in ("subwords", "characters") or UNK not in ids:
+            return list(zip(tokens, ids, strict=True))
+        id_of = dict(zip(tokens, ids, strict=True))
+        joined = with_whole_names(tokens, [index != UNK for index in ids], self.codec.name_ends)
+        return [(token, id_of.get(token, UNK)) for token, _ in joined]
+
     def copying(self, turns: Turns, hidden: Container[str] = ()) -> Copying:
         """The `hidden` words count as unknown, on both sides."""
         vocabulary, spellings = self.codec.vocabulary, dict[str, int]()
-        words = [[t.strip() or t for t in turn] for turn in self.window(turns, self.codec.source.tokenise)]
+        tokens = self.window(turns, self.source_tokens)
+        words = [[token.strip() or token for token, _ in turn] for turn in tokens]
 
         def output(word: str, space: str) -> int:
             known = word not in hidden and vocabulary.lookup(space + word)
             return known or spellings.setdefault(space + word, len(vocabulary) + len(spellings))
 
-        read = tuple(
-            tuple(index * (word not in hidden) for word, index in zip(*pair, strict=True))
-            for pair in zip(words, self.window(turns, self._ids), strict=True)
-        )
+        read = tuple(tuple(UNK if t.strip() in hidden else index for t, index in turn) for turn in tokens)
         spaced, alone = (
             tuple(tuple(output(w, space) for w in turn) for turn in words) for space in (" ", "")
         )
@@ -90,7 +100,8 @@ class Conditions:
         if not self.copies:
             return target.encode(text)
         own = {token: index for index, token in enumerate(condition.spellings, len(target.vocabulary))}
-        return tuple(own.get(token) or target.vocabulary.lookup(token) for token in target.tokenise(text))
+        tokens = with_names_of(target.tokenise(text), condition.spellings)
+        return tuple(own.get(token) or target.vocabulary.lookup(token) for token in tokens)
 
     def tokens(self, condition: Any, ids: Ids) -> list[str]:
         known = self.codec.vocabulary.tokens

@@ -11,7 +11,8 @@ from rnnlg_cuda.families.seq2seq.persona import Persona
 from rnnlg_cuda.families.seq2seq.pointer import Pointer
 from rnnlg_cuda.families.seq2seq.seq2seq import Seq2seq
 from rnnlg_cuda.families.seq2seq.vhred import Vhred
-from rnnlg_cuda.text.lexicon import TextCodec, Turns, check_input, split_turns
+from rnnlg_cuda.text.lexicon import TextCodec, check_input
+from rnnlg_cuda.text.turns import Turns, split_turns
 
 
 class Seq2seqFamily(Family[TextCodec, ReplyDecoding]):
@@ -31,6 +32,8 @@ class Seq2seqFamily(Family[TextCodec, ReplyDecoding]):
         return turns
 
     def unknown(self, codec: TextCodec, read: Turns) -> list[str]:
+        if codec.name_ends is not None:  # such words are what it copies
+            return []
         return [word for turn in read for word in codec.source.unknown(turn)]
 
     def generate(

@@ -15,7 +15,8 @@ from rnnlg_cuda.families.seq2seq.conditions import ANYONE, Conditions, speaker_i
 from rnnlg_cuda.families.seq2seq.options import ReplyDecoding
 from rnnlg_cuda.families.seq2seq.pointer import places
 from rnnlg_cuda.text import EOS, UNK, Ids
-from rnnlg_cuda.text.lexicon import TextCodec, Turns
+from rnnlg_cuda.text.lexicon import TextCodec
+from rnnlg_cuda.text.turns import Turns
 
 PairBundle = Bundle[TextCodec, ReplyDecoding]
 

@@ -126,6 +126,15 @@ def json_lines(records):
     return "\n".join(map(json.dumps, records))
 
 
+def messages_of(turn):
+    return turn.replace(" ", " __eou__ ", 1) + " __eou__"
+
+
+def by_speaker(turns):
+    """As the Ubuntu corpus has it."""
+    return "".join(f"{messages_of(turn)} __eot__ " for turn in turns)
+
+
 DIALOGUES = {
     "markers.csv": exported([("id", "dialog", "topic"), *((7, marked(t), "work") for t in TALKS)]),
     "markers.tsv": typed([("Text", "label"), *((marked(t), "3") for t in TALKS)]),
@@ -134,6 +143,12 @@ DIALOGUES = {
     "markers.xlsx": {"Talks": [("id", "Dialogue"), *((7, marked(t)) for t in TALKS)]},
     "lists.csv": exported([("id", "turns"), *((7, json.dumps(t)) for t in TALKS)]),
     "lines.csv": typed([marked(t)] for t in TALKS),
+    "speakers.txt": typed([by_speaker(t)] for t in TALKS),
+    "speakers.csv": exported(
+        [("context", "response"), *((by_speaker(t[:-1]), messages_of(t[-1])) for t in TALKS)]
+    ),
+    "speakers.jsonl": json_lines({"turns": [by_speaker([turn]) for turn in t]} for t in TALKS),
+    "changes.txt": typed([" <EOT> ".join(t) + " __eod__"] for t in TALKS),
     "tabs.txt": typed(TALKS),
     "padded.tsv": exported([(*t, "", "")[:4] for t in TALKS], "\t"),
     "messages.jsonl": json_lines(
@@ -153,7 +168,9 @@ def test_dialogues_in_every_form(saved, name):
         assert corpus.dialogue and every(corpus) == sorted(TALKS)
 
 
-@pytest.mark.parametrize("name", ["markers.csv", "markers.tsv", "markers.xlsx", "messages.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["markers.csv", "speakers.txt", "markers.tsv", "markers.xlsx", "messages.jsonl"]
+)
 def test_a_language_model_reads_only_the_turns(saved, name):
     assert every(load_lines(str(saved(name, DIALOGUES[name])))) == sorted(turn for t in TALKS for turn in t)
 

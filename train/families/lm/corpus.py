@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text.lexicon import split_turns
+from rnnlg_cuda.text.turns import has_turn_ends, split_turns
 from train.families.lm.demo import story_lines
 from train.readers.corpus import held_out
 from train.readers.download import fetch
@@ -13,7 +13,7 @@ from train.readers.files import format_of, read_lines
 from train.readers.folders import split_files
 from train.readers.schema import NoHeader, Record, Schema
 from train.readers.tables import FORMATS, cell, read_records
-from train.readers.texts import TURNS, Texts, demo, existing, has_turn_ends, turns_of
+from train.readers.texts import TURNS, Texts, demo, existing, turns_of
 
 PARTS = 20  # of a single text, of which validation and test get one each
 _TEXTS = Schema({"text": ("text", "sentence", "line"), "turns": TURNS}, ("text",), "a 'text' column")

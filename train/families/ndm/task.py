@@ -11,7 +11,7 @@ from rnnlg_cuda.families.ndm.family import FAMILY
 from rnnlg_cuda.families.ndm.generation import DialogueState, NdmBundle, best_ids, states_of, tracked
 from rnnlg_cuda.families.ndm.options import NdmDecoding
 from rnnlg_cuda.families.ndm.situation import Situation
-from rnnlg_cuda.text.lexicon import TURN_END
+from rnnlg_cuda.text.turns import TURN_END
 from train.console import notice
 from train.engine import runs
 from train.engine.task import Evaluation, Examples, Pictures, Source

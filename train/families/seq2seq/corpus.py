@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text.lexicon import Turns
+from rnnlg_cuda.text.turns import Turns
 from train.families.seq2seq.demo import chats, interviews, messages, translations
 from train.families.seq2seq.records import Read, read_file, spoken
 from train.readers.corpus import held_out

@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from rnnlg_cuda.text.lexicon import Turns
+from rnnlg_cuda.text.turns import Turns
 from train.console import notice, print_figures, print_table
 from train.families.seq2seq.corpus import load_pairs
 from train.families.seq2seq.options import ScoreFlags

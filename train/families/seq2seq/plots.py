@@ -10,7 +10,9 @@ from rnnlg_cuda.families.seq2seq.conditions import turns_in
 from rnnlg_cuda.families.seq2seq.family import FAMILY
 from rnnlg_cuda.families.seq2seq.generation import PairBundle, best_ids, conditioner, conditions_of
 from rnnlg_cuda.families.seq2seq.seq2seq import Seq2seq
-from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, Turns
+from rnnlg_cuda.text import EOS
+from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS
+from rnnlg_cuda.text.turns import Turns
 from train.engine import plots, runs
 from train.engine.task import Pictures
 
@@ -19,12 +21,13 @@ PLOTTED = 600
 
 def alignment(bundle: PairBundle, turns: Turns) -> tuple[list[str], list[str], np.ndarray]:
     """The best output's tokens, the source's, and the (T,S) attention weights."""
-    codec, network = bundle.codec, bundle.networks[0]
+    network = bundle.networks[0]
     assert isinstance(network, Seq2seq)
     (condition,) = conditions_of(bundle, [turns])
     ids = best_ids(bundle, [condition], 1, False)[0][0]
     made = conditioner(bundle)
-    words = [w.strip() for turn in made.window(turns, codec.source.tokenise) for w in (*turn, "(end)")]
+    read = made.window(turns, made.source_tokens)
+    words = [token.strip() for turn in read for token, _ in (*turn, ("(end)", EOS))]
     order = (
         [*reversed(range(len(words) - 1)), len(words) - 1] if network.backwards else list(range(len(words)))
     )

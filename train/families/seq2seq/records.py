@@ -6,12 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.text.lexicon import TURN_END, Turns
+from rnnlg_cuda.text.turns import (
+    MARKER,
+    SPEAKER_END,
+    TURN_END,
+    Turns,
+    has_turn_ends,
+    marks_speakers,
+    split_turns,
+)
 from train.readers.delimited import cells_of
 from train.readers.files import format_of, read_text
 from train.readers.schema import NoHeader, Record, Schema, column_key
 from train.readers.tables import FORMATS, cell, read_records
-from train.readers.texts import TURNS, has_turn_ends, turns_of, with_listed_turns
+from train.readers.texts import TURNS, turns_of, with_listed_turns
 from train.readers.workbooks import WORKBOOK
 
 Read = tuple[list[Turns], bool]  # and whether they are dialogues
@@ -65,7 +73,7 @@ def read_file(
         pair = tuple(" ".join(cell(fields, side).split()) for side in sides)
         if (dialogue or "json" not in kind) and any(map(has_turn_ends, pair)):
             kinds.add("context and reply")
-            return turns_of({"turns": TURN_END.join(pair)})
+            return turns_of({"turns": _context_and_reply(pair)})
         kinds.update(["pair"] * bool(pair))
         return pair
 
@@ -89,10 +97,16 @@ def read_file(
         raise InputError(f"{path}, {error}") from None
 
 
+def _context_and_reply(pair: Turns) -> list[str]:
+    """A reply to a context that marks its speakers is one turn, however many messages it has."""
+    marker = SPEAKER_END if marks_speakers(pair[0]) else TURN_END
+    return list(split_turns(marker.join(pair)))
+
+
 def _marked(text: str, kind: str) -> Read:
     """A dialogue a line. A table's other columns must not become part of it."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")]
-    quoted = rf'(?im)(?:^|[,;\t])"[^"\n]*{TURN_END}[^"\n]*"(?:[,;\t]|$)|\A\s*\w+[,;\t]\w'
+    quoted = rf'(?im)(?:^|[,;\t])"[^"\n]*(?:{MARKER.pattern})[^"\n]*"(?:[,;\t]|$)|\A\s*\w+[,;\t]\w'
     if kind in (".csv", ".tsv") and (not has_turn_ends(lines[0][1]) or re.search(quoted, text)):
         raise InputError(
             f"line 1: name the one column that holds the {TURN_END} markers 'turns', in a header"

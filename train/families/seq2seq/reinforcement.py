@@ -28,7 +28,7 @@ from rnnlg_cuda.core.texts import TextGenerator
 from rnnlg_cuda.decoding import SlotComplete
 from rnnlg_cuda.families.seq2seq.generation import PairBundle, conditioner
 from rnnlg_cuda.text import EOS, UNK, Ids
-from rnnlg_cuda.text.lexicon import Turns
+from rnnlg_cuda.text.turns import Turns
 from train.engine.objectives import LossFunction, Plan
 from train.families.seq2seq.examples import encode
 from train.families.seq2seq.simulation import is_dull, openings, simulate, simulated_figures

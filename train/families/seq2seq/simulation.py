@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rnnlg_cuda.core.system import System
-from rnnlg_cuda.text.lexicon import Turns
+from rnnlg_cuda.text.turns import Turns
 from train.scoring.texts import GENERIC_WORDS, diversity
 
 OPENINGS, MOST_TURNS = 200, 8

@@ -10,7 +10,7 @@ from rnnlg_cuda.core.sentences import Sentences
 from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.core.tokens import Batch
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.families.seq2seq.conditions import ANYONE, turns_in
+from rnnlg_cuda.families.seq2seq.conditions import ANYONE, Conditions, turns_in
 from rnnlg_cuda.families.seq2seq.family import FAMILY
 from rnnlg_cuda.families.seq2seq.generation import PairBundle, conditioner, people
 from rnnlg_cuda.families.seq2seq.options import ReplyDecoding
@@ -18,13 +18,15 @@ from rnnlg_cuda.families.seq2seq.vhred import Vhred
 from rnnlg_cuda.loading import load_bundle
 from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import UNK
-from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, TURN_END, TextCodec, Turns
+from rnnlg_cuda.text.lexicon import MAX_INPUT_TOKENS, TextCodec
+from rnnlg_cuda.text.turns import TURN_END, Turns
 from train.console import notice
 from train.engine.objectives import LossFunction, Objective
 from train.engine.task import Evaluation, Examples, Pictures, Source, best_of, decoded, samples
 from train.engine.tokens import UNCONDITIONED, Encoded, TokenTask, perplexity, starting_lexicon
+from train.families.seq2seq.copying import name_ends, with_hidden_words
 from train.families.seq2seq.corpus import load_pairs
-from train.families.seq2seq.examples import FEWEST_TURNS, encode, speakers_in, with_hidden_words
+from train.families.seq2seq.examples import FEWEST_TURNS, encode, speakers_in
 from train.families.seq2seq.metrics import exchanges, pair_figures, print_pair_figures
 from train.families.seq2seq.options import TrainOnPairs
 from train.families.seq2seq.reinforcement import Reinforcement
@@ -81,6 +83,9 @@ class Seq2seqTask(TokenTask[Pairs, TextCodec, TrainOnPairs]):
         if earlier:
             _check_kind(earlier, corpus)
         codec = earlier if earlier and options.recipe.reinforce else self._grown(corpus, options, earlier)
+        if options.recipe.copy:
+            ends = name_ends(Conditions(codec, vars(options.architecture)["context"]), corpus.train)
+            codec = replace(codec, name_ends=ends.union((earlier and earlier.name_ends) or ()))
         people(codec, options.decoding)  # a wrong name must not wait for the end of training
         return codec
 

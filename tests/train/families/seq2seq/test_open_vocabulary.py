@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -7,8 +8,8 @@ from rnnlg_cuda.families.seq2seq.conditions import Conditions
 from rnnlg_cuda.loading import load_bundle
 from rnnlg_cuda.text import EOS, UNK, Vocabulary
 from rnnlg_cuda.text.lexicon import Lexicon, TextCodec, tokenise
-from train.families.seq2seq.demo import messages, translations
-from train.families.seq2seq.examples import with_hidden_words
+from train.families.seq2seq.copying import name_ends, with_hidden_words
+from train.families.seq2seq.demo import MESSAGES, messages, translations
 
 SMALL = "--hidden", 32, "--batch-size", 32, "--learning-rate", 0.02, "--dropout", 0.1
 
@@ -62,6 +63,75 @@ def test_what_training_never_saw_comes_through_as_typed(copier, decode):
     assert generator.generate(sources[3:4], decode=decode, temperature=0.2) == found[3:4]
 
 
+NAMES = [
+    *(
+        ".bashrc",
+        "notes(1).txt",
+        "@ann",
+        "田中",
+        "C++",
+        "#42",
+        "$5",
+        "50%",
+        "-x",
+        "--force",
+        "_tmp_",
+        "a[0].b",
+    ),
+    *(
+        "report(final)",
+        "[draft]notes.txt",
+        "AT&T",
+        "Mary Ann",
+        "山田 太郎",
+        "O'Neil",
+        "🙂",
+        "*.csv",
+        "notes~",
+    ),
+    *("https://a.org/?q=1&r=2", "C:\\Users\\ann\\", "ann+news@a.org", "Tom & Jerry", "สมชาย", "資料.docx"),
+]
+
+
+def test_a_name_of_any_shape_is_copied_whole_and_with_no_warning(copier, rnnlg):
+    fields = ({key: name, "number": 7, "limit": 90} for name in NAMES for key in ("name", "file"))
+    values = [{"name": "Zoë", "friend": "Max", "file": "a.b", "other": "c.d"} | own for own in fields]
+    sources, targets = (
+        [text.format(**own) for own in values for text in side] for side in (MESSAGES, MESSAGES.values())
+    )
+    result = rnnlg("generate", copier, stdin="\n".join(sources))
+    assert result.out.splitlines() == targets and not result.err
+
+
+def test_the_corpus_shows_where_a_name_ends():
+    pairs = [(f"mv a{n} b{n},c{n} @d{n}", f"d{n} moved a{n} to b{n} and c{n}.") for n in range(3)]
+    codec = TextCodec(
+        *(
+            Lexicon(Vocabulary(), "compounds").grown(side, 2, 99)
+            for side in zip(*map(reversed, pairs), strict=True)
+        )
+    )
+    made = Conditions(replace(codec, name_ends=name_ends(Conditions(codec, 0), pairs)), 0, copies=True)
+    condition = made.of(("mv .x y(1),田中 @ann.",))
+    assert [name for name in condition.spellings if name[0] != " "] == [
+        "mv",
+        ".x",
+        "y(1)",
+        ",",
+        "田中",
+        "@",
+        "ann",
+    ]
+    assert made.tokens(condition, made.encode(condition, "ann moved .x to 田中.")) == [
+        " ann",
+        " moved",
+        " .x",
+        " to",
+        " 田中",
+        ".",
+    ]
+
+
 def test_a_copier_that_is_sure_of_itself_does_not_lose_its_best_output_to_early_endings(copier):
     sources, generator = [source for source, _ in messages(40, 1)], Generator.load(copier)
     generator._bundle.networks[0].output_bias.data[EOS] += 4  # so that every runner-up is an ending
@@ -88,3 +158,13 @@ def test_a_copier_is_plotted_and_continued_and_misuse_is_refused(copier, rnnlg, 
         "--copy is for seq2seq": ("hred", "--copy", "--persona"),
     }.items():
         assert rnnlg(*command, "--out", tmp_path / "run", check=False).fails_with(cause)
+
+
+def test_two_fields_side_by_side_stay_apart_where_training_knew_every_name():
+    pairs = [(f"move {a} {b} now", f"{b} follows {a}.") for a in ("Ann", "Bo") for b in ("Cy", "Di")]
+    source, target = (
+        Lexicon(Vocabulary(), "compounds").grown(side, 2, 99) for side in zip(*pairs, strict=True)
+    )
+    codec = TextCodec(target, source)
+    made = Conditions(replace(codec, name_ends=name_ends(Conditions(codec, 0), pairs)), 0, copies=True)
+    assert [token for token, _ in made.source_tokens("move Zoë Max now")] == [" move", " Zoë", " Max", " now"]

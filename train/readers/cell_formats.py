@@ -6,7 +6,9 @@ date. So a cell is written as in English, and can also find itself in a sentence
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
@@ -17,6 +19,7 @@ _PART = re.compile(
 _CONDITION = re.compile(r"\[[<>=]")
 # These stand for the computer's own short and long date.
 _LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
+_DATE_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _WHOLE = r"(?<!\d)(?<!\d[.,:/])(?:{})(?![.,:/]?\d)"
@@ -46,6 +49,23 @@ def shown(value: Any, code: str | None) -> str:
     else:
         text, patterns = _moment(value, _LOCAL_DATES.get(code, code))
     cell = Shown(" ".join(text.split()))
+    cell.patterns = patterns
+    return cell
+
+
+def typed(text: str) -> Shown:
+    """Text that may be a number or a date, as a workbook that was saved as CSV has them. `1.250` and
+    `03/04/2024` have two readings each, and the sentence shows which is meant."""
+    cell, plain, patterns = Shown(text), unicodedata.normalize("NFKC", text), list[str]()
+    if number := re.fullmatch(r"[$£€¥]? ?((?!0\d)\d[\d., ]{0,20}?) ?[$£€¥]?", plain):
+        for thousands, point in (",.", ".,"):
+            if re.fullmatch(rf"\d+(?:[{thousands} ]\d{{3}})*(?:[{point}]\d+)?", number[1]):
+                digits = re.sub(f"[{thousands} ]", "", number[1]).replace(point, ".")
+                patterns.append("[$£€¥]?" * (plain[0] in "$£€¥") + _unformatted(float(digits)))
+    for order in _DATE_ORDERS if re.search(r"\d{4}", plain) and len(plain) <= 20 else ():
+        with suppress(ValueError):
+            day = re.sub(r"[-./, ]+", " ", plain.removesuffix(" 00:00:00"))
+            patterns += _dates(datetime.datetime.strptime(day, order))
     cell.patterns = patterns
     return cell
 

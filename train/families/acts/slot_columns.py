@@ -11,16 +11,19 @@ from rnnlg_cuda.families.acts.text.entries import special_class
 from rnnlg_cuda.families.acts.text.notation import TYPE, listed, slot_name
 from rnnlg_cuda.families.acts.text.objects import SLOTS_KEY, is_blank, notation_of, written
 from rnnlg_cuda.families.acts.text.verbatim import find_values, tidy
-from train.readers.cell_formats import Shown
+from train.readers.cell_formats import Shown, typed
 from train.readers.schema import Fields, column_key
 from train.readers.tables import Table, cell
 
 IGNORED = "#"  # opens the name of a column that is no slot
 # A column whose values the sentences do not say is no slot if it has such a name, or if no value recurs.
-_BOOKKEEPING = re.compile(r"id|no|row|index|notes?|comments?|author|unnamed\d+")
+_BOOKKEEPING = re.compile(r"id|no|row|index|notes?|comments?|remarks?|author|unnamed\d+")
 FEWEST_DISTINCT = 10
+_EMPTY = ("nan", "null", "n/a")  # unless the sentence says it
 _NOTATION = re.compile(rf"\s*(?:{TYPE}\(.*\)|\w+\[.*\])\s*", re.DOTALL)
 _FORMULA_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+
+Uses = list[tuple[Any, str]]  # each of a column's values, with its row's sentence
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class SlotColumns:
 def slot_columns(tables: Sequence[Table], notices: list[str]) -> dict[Table, SlotColumns]:
     """For those of the tables that have them. Which columns are slots is decided for all together."""
     tables = [table for table in tables if _names_types(table)]
-    uses: dict[str, list[tuple[Any, str]]] = defaultdict(list)
+    uses: dict[str, Uses] = defaultdict(list)
     for fields in (fields for table in tables for fields in table.records):
         for name, value in _cells(fields):
             uses[slot_name(name)].append((value, str(fields.get("text"))))
@@ -56,13 +59,21 @@ def slot_columns(tables: Sequence[Table], notices: list[str]) -> dict[Table, Slo
         if not _has_types(table):
             _check_no_column_of_acts(table, uses)
     if found:
-        passed = ", ".join(name for name in uses if name not in slots)
-        notices.append(
-            f"{tables[0].path}: the slots are the columns {', '.join(name for name in uses if name in slots)}"
-            + f", and not {passed}, which no sentence says" * bool(passed)
-            + f"; put {IGNORED} before the name of a column that is no slot"
-        )
+        notices.append(f"{tables[0].path}: {_described(uses, slots)}")
     return found
+
+
+def _described(uses: Mapping[str, Uses], slots: frozenset[str]) -> str:
+    ordinary = {name: [row for row in uses[name] if not special_class(str(row[0]))] for name in slots}
+    groups = {
+        "the slots are the columns {}": [name for name in uses if name in slots],
+        "the sentences do not repeat the values of {}": [
+            name for name in uses if name in slots and not _is_copied(ordinary[name])
+        ],
+        "passed over {}": [name for name in uses if name not in slots],
+    }
+    said = [text.format(", ".join(names)) for text, names in groups.items() if names]
+    return "; ".join([*said, f"put {IGNORED} before the name of a column that is no slot"])
 
 
 def _has_types(table: Table) -> bool:
@@ -89,24 +100,41 @@ def _cells(fields: Fields) -> Iterator[tuple[str, Any]]:
             name = re.sub(r"\(.*\)|[^\w .-]", "", column).strip()
             if column.lstrip().startswith(IGNORED) or not column_key(name) or is_blank(value):
                 continue
-            if isinstance(value, Shown):
-                value = value.as_in(str(fields.get("text")))
-            yield name, listed(value.strip()) if isinstance(value, str) and value.startswith("[") else value
+            if not is_blank(value := _as_in(str(fields.get("text")), value)):
+                yield name, value
 
 
-def _is_slot(name: str, rows: Sequence[tuple[Any, str]]) -> bool:
-    """Given each of the column's values, with its row's sentence."""
-    values = [[str(one) for one in (value if isinstance(value, list) else [value])] for value, _ in rows]
-    said = sum(bool(find_values(tidy(text), own)) for own, (_, text) in zip(values, rows, strict=True))
-    if 2 * said >= len(rows):
+def _is_said(value: Any, sentence: str) -> bool:
+    members = value if isinstance(value, list) else [value]
+    return bool(find_values(tidy(sentence), [str(one) for one in members if not is_blank(one)]))
+
+
+def _as_in(sentence: str, value: Any) -> Any:
+    """A date or a number is taken as the sentence writes it, so that it can be found there."""
+    if isinstance(value, Shown):
+        return value.as_in(sentence)
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or _is_said(value, sentence):
+        return value
+    text = str(value).strip()
+    if text.startswith("["):
+        return listed(text)
+    return None if text.lower() in _EMPTY else typed(text).as_in(sentence)
+
+
+def _is_copied(rows: Uses) -> bool:
+    return 2 * sum(_is_said(*row) for row in rows) >= len(rows)
+
+
+def _is_slot(name: str, rows: Uses) -> bool:
+    if _is_copied(rows):
         return True
     if _BOOKKEEPING.fullmatch(column_key(name)):
         return False
-    distinct = {tuple(own) for own in values if not any(map(special_class, own))}
+    distinct = {str(value) for value, _ in rows if not special_class(str(value))}
     return len(distinct) < max(FEWEST_DISTINCT, len(rows))
 
 
-def _check_no_column_of_acts(table: Table, uses: Mapping[str, Sequence[tuple[Any, str]]]) -> None:
+def _check_no_column_of_acts(table: Table, uses: Mapping[str, Uses]) -> None:
     for name, rows in uses.items():
         if 2 * sum(bool(_NOTATION.fullmatch(str(value))) for value, _ in rows) > len(rows):
             raise InputError(f"{table.path}: the column {name!r} seems to hold acts; call it 'act'")

@@ -26,7 +26,7 @@ def convlab_acts(given: Any) -> list[tuple[str, Pairs]] | None:
     for intent, domain, slot, value in rows:
         if not isinstance(intent, str) or not intent.strip():
             raise InputError(f"malformed act: {intent!r:.60} is not an intent")
-        name = intent if domain in _NOTHING else f"{domain}_{intent}"
+        name = intent if domain in _NOTHING else f"{domain} {intent}"
         pairs = acts.setdefault("_".join(name.split()), [])
         if slot not in _NOTHING:
             pairs.append((slot, value))

@@ -69,7 +69,8 @@ MEANT = acts(
 
 def test_a_column_for_each_slot(tmp_path):
     assert acts_in(write(tmp_path / "a.csv", [HEADER, *ROWS]), notices := []) == MEANT
-    assert "columns name, price, kidsallowed, food, and not id, notes," in notices[0]
+    assert "columns name, price, kidsallowed, food; " in notices[0]
+    assert "do not repeat the values of price; passed over id, notes; " in notices[0]
 
 
 def test_with_no_column_of_types_every_row_informs(tmp_path):
@@ -159,6 +160,17 @@ def test_a_workbooks_dates_and_prices_are_found_in_their_sentences(tmp_path):
         book.active.cell(row, 2).number_format = code
     book.save(tmp_path / "a.xlsx")
     assert [items[0].value for _, items in acts_in(tmp_path / "a.xlsx")] == [said for *_, said in cells]
+
+
+def test_so_are_those_of_a_workbook_that_was_saved_as_text(tmp_path):
+    cells = {"2024-05-14 00:00:00": "14 May", "03/04/2024": "March 4", "3.4.2024": "3 April", "4.5": "4.50"}
+    cells |= {"1.250": "1,250.00", "£4.5": "£4.50", "N/A": "N/A"}
+    rows = [(stored, f"It is {said}.") for stored, said in cells.items()]
+    path = write(tmp_path / "a.csv", [("value", "text"), *rows, ("NaN", "Hello.")])
+    assert [[item.value for item in items] for _, items in acts_in(path)] == [
+        *([v] for v in cells.values()),
+        [],
+    ]
 
 
 CONVLAB = [

@@ -58,7 +58,7 @@ class Recurrent(DropIn, torch.nn.RNNBase):
             return self._as_fx_node(input, hx, lengths=lengths)
         state = self._as_state(hx)
         data = input.data if isinstance(input, PackedSequence) else input
-        steps = data.shape[self.batch_first and data.dim() == 3] if torch.compiler.is_exporting() else 1
+        steps = data.shape[int(self.batch_first and data.dim() == 3)] if torch.compiler.is_exporting() else 1
         if plain and self._left_to_torch(data, state, steps):
             return self.REPLACES.forward(self, input, hx)
         output: Tensor | PackedSequence

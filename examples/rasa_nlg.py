@@ -22,7 +22,7 @@ def plain(name: str) -> str:
 
 
 def server_for(run: str, table: str, port: int = 5056) -> HTTPServer:
-    generator, slots_of, questions = Generator.load(run), defaultdict(set), {}
+    generator, slots_of, questions = Generator.load(run), defaultdict[str, set[str]](set), {}
     for act in (row.act for split in load_corpus(table, seed=1).splits.values() for row in split):
         slots_of[act.type].update(item.slot for item in act.items if item.value != "?")
         if [item.value for item in act.items] == ["?"]:

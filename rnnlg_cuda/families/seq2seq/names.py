@@ -38,12 +38,17 @@ def junction(left: str, right: str, names: tuple[bool, bool], inside: bool) -> s
     return f"{_kind(left, names[0])}|{space}{_kind(right, names[1]).lstrip()}{goes_on}"
 
 
+def _latest_known(tokens: Sequence[str], known: Sequence[bool]) -> list[str]:
+    """Among the first 0, 1, 2, ... tokens."""
+    latest = [""]
+    for token, is_known in zip(tokens, known, strict=True):
+        latest.append(token if is_known else latest[-1])
+    return latest
+
+
 def settings(tokens: Sequence[str], known: Sequence[bool]) -> list[str]:
     """For each token and the one before it, the nearest known tokens on either side of the two."""
-    shown = [token * is_known for token, is_known in zip(tokens, known, strict=True)]
-    before, after = (
-        list(accumulate(["", *way], lambda last, new: new or last)) for way in (shown, shown[::-1])
-    )
+    before, after = _latest_known(tokens, known), _latest_known(tokens[::-1], known[::-1])
     return [f"{before[max(0, at - 1)]}|…|{after[len(tokens) - 1 - at]}" for at in range(len(tokens))]
 
 

@@ -42,8 +42,8 @@ class SlotColumns:
             return written("_".join(given.replace("? ", "?").split()), pairs)
         # Such as `request(area)`, whose slots the columns add to.
         given = notation_of(given)
-        name = re.match(rf"{TYPE}(?=\s*\()", given)
-        return f"{given}@{written(name[0] if name else 'inform', pairs)}" if pairs else given
+        first = re.match(rf"{TYPE}(?=\s*\()", given)
+        return f"{given}@{written(first[0] if first else 'inform', pairs)}" if pairs else given
 
 
 def slot_columns(tables: Sequence[Table], notices: list[str]) -> dict[Table, SlotColumns]:
@@ -92,7 +92,7 @@ def _names_types(table: Table) -> bool:
 
 def _cells(fields: Fields) -> Iterator[tuple[str, Any]]:
     """Each filled cell of the further columns, under a name that a slot can have."""
-    others = [*fields.others, ("domain", fields.get("domain"))]
+    others: list[tuple[str, Any]] = [*fields.others, ("domain", fields.get("domain"))]
     for heading, given in others:
         nested = heading == SLOTS_KEY and isinstance(given, Mapping)
         for column, value in given.items() if nested else [(heading, given)]:

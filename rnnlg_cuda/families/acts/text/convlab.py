@@ -45,6 +45,8 @@ def _rows(given: Any) -> list[Any]:
             return [[act.get(key) for key in ("intent", "domain", "slot", "value")] for act in acts]
     if not all("-" in str(name) and _are_lists(pairs, 2) for name, pairs in given.items()):
         return []
+    if not any(given.values()):  # slots with empty lists
+        return []
     rows = []
     for name, pairs in given.items():
         domain, _, intent = str(name).partition("-")

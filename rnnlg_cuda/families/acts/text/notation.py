@@ -211,17 +211,17 @@ def _bare_end(text: str, start: int) -> int:
 
 
 def _past_semicolons(text: str, start: int, clues: Clues) -> int:
-    """The end of a bare value, such as `sorry; not known`. A semicolon is a part of it if no slot follows,
-    and either the sentence has it too, or it is not spaced as the act's own punctuation is."""
+    """The end of a bare value, such as `sorry; not known`. Words that follow a semicolon belong to it if they
+    are no known slot, and the sentence has them so, or the spacing or their own spelling shows it."""
     end = _bare_end(text, start)
-    has_clues = clues.sentence or " ;" in text or " ( " in text
-    while has_clues and end > start and text[end] == ";":
+    while end > start and text[end] == ";" and _LONE_WORDS.match(text, end):
         further = _bare_end(text, end + 1)
         words = text[end + 1 : further].strip()
         if not words or re.search(r"[=\[]", words) or slot_name(words) in clues.slots:
             break
-        spaced_act = " ;" in text or (" ( " in text and " " in words)
-        if not (clues.says(text[start:further]) or (spaced_act and text[end - 1] != " ")):
+        tighter = text[end - 1] != " " and (" ;" in text or (" ( " in text and " " in words))
+        prose = " " in words and ": " not in words and not _SLOT.match(text, end)
+        if not (tighter or prose or clues.says(text[start:further])):
             break
         end = further
     return end

@@ -116,6 +116,8 @@ def _as_in(sentence: str, value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or _is_said(value, sentence):
         return value
     text = str(value).strip()
+    if special_class(text):  # with a capital, as spreadsheets write `TRUE`, it could be taken for a name
+        return text.lower()
     if text.startswith("["):
         return listed(text)
     return None if text.lower() in _EMPTY else typed(text).as_in(sentence)

@@ -58,7 +58,7 @@ ROWS = [
     [6, "inform", "", "", "", "['Thai', '']", "", "", "", "Thai."],
 ]
 MEANT = acts(
-    "inform(name='Joe\\'s; Bar';price=low;kids_allowed=TRUE)",
+    "inform(name='Joe\\'s; Bar';price=low;kids_allowed=true)",
     "inform(name=Kiln;kids_allowed=no;food=Thai;food=Greek)",
     "ask_user(price)",
     "goodbye()",

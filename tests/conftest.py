@@ -6,6 +6,9 @@ from pathlib import Path
 
 # Workers share the cores, and idle OpenMP threads that spin would starve each other. Read as torch loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Each worker has one core. The kernels' own tests ask for a second thread, in support/backends.py.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
@@ -23,6 +26,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+LONGEST = ("test_interpreter.py", "test_installing.py", "test_builds.py")
 # How a skip says so: by naming the extra, or in the words of a bare `importorskip`.
 LACKS_A_PACKAGE = re.compile(r"the \S+ extra|could not import")
 
@@ -50,6 +54,11 @@ def backend(request):
         torch.use_deterministic_algorithms(True, warn_only=True)
         yield active
         torch.use_deterministic_algorithms(False)
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that take minutes go first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 import torch
 
+from bench.measure import threads
 from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.gpu import choices, records
 from rnnlg_cuda.ops import backends, first_use, use_backend
@@ -78,6 +79,8 @@ def activate(name, **emulation_options):
         pytest.skip("needs a GPU")
     with ExitStack() as stack:
         stack.enter_context(use_backend("eager" if name == "eager" else "fused"))
+        if name == "cpu":
+            stack.enter_context(threads(max(torch.get_num_threads(), 2)))
         if backend.slow:
             stack.enter_context(gpu_back_end_on_cpu())
             stack.enter_context(emulation.emulating(**emulation_options))

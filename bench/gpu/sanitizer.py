@@ -11,6 +11,7 @@ from bench.gpu.processes import Job, python
 from bench.gpu.results import FAULTS
 
 PROGRAM, USUAL_FOLDER = "compute-sanitizer", "/usr/local/cuda/bin"
+UNSUPPORTED = "Device not supported"  # as in some sandboxes
 TOOLS = ("memcheck", "racecheck", "synccheck")
 OPTIONS = [
     *("--error-exitcode", "1"),
@@ -22,7 +23,7 @@ OPTIONS = [
 NOT_OURS = ("_Z", "gemm", "gemv", "nvjet")
 ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # or an overrun would land in the allocator's own block
 
-# A clean report means something only where the tool can see a fault. On some virtual machines it cannot.
+# A clean report means something only where the tool can see a fault.
 CONTROL = "a faulty kernel is caught"
 CONTROLS = {
     "memcheck": ("x[threadIdx.x] = x[threadIdx.x + 64];", "Invalid __global__ read"),
@@ -33,29 +34,32 @@ CONTROLS = {
 }
 
 
-def _under(program: str, tool: str, job: Job, rehearsing: bool) -> Job:
+def _under(program: str, tool: str, job: Job) -> Job:
     excluded = [word for name in NOT_OURS for word in ("--kernel-name-exclude", f"kns={name}")]
-    command = [program, "--tool", tool, *OPTIONS, *excluded, *["--require-cuda-init", "no"] * rehearsing]
+    command = [program, "--tool", tool, *OPTIONS, *excluded]
     return Job(f"{tool}: {job.name}", [*command, *job.command], {**job.environment, **ENVIRONMENT})
 
 
 def run(part: Part) -> None:
     program = shutil.which(PROGRAM, path=os.pathsep.join([*os.get_exec_path(), USUAL_FOLDER]))
-    if program is None:
-        part.results.add(part.name, PROGRAM, "skipped", brief=f"{PROGRAM} is not on the PATH")
+    if program is None or part.rehearsing:  # with no driver it does not even start the process
+        cause = "needs a card" if part.rehearsing else "is not on the PATH"
+        part.results.add(part.name, PROGRAM, "skipped", brief=f"{PROGRAM} {cause}")
         return
     faulty = {one["name"] for one in part.results.latest() if one["status"] in FAULTS}
     plain = sorted(kernels.jobs(part.device), key=lambda job: job.name not in faulty)
-    controls = [] if part.rehearsing else list(CONTROLS)
-    jobs = [_under(program, tool, Job(CONTROL, python(__spec__.name, tool)), False) for tool in controls]
-    jobs += [_under(program, tool, job, part.rehearsing) for tool in TOOLS for job in plain]
+    jobs = [_under(program, tool, Job(CONTROL, python(__spec__.name, tool))) for tool in CONTROLS]
+    jobs += [_under(program, tool, job) for tool in TOOLS for job in plain]
     for outcome in part.run(jobs, LANES):
+        if UNSUPPORTED in outcome.output:  # the tests can use the time
+            part.record(outcome._replace(status="skipped"), brief=f"{PROGRAM} says: {UNSUPPORTED}")
+            return
         tool, _, name = outcome.name.partition(": ")
         if name == CONTROL and outcome.status != "out of time":
             caught = CONTROLS[tool][1] in outcome.output
             outcome = outcome._replace(status="passed" if caught else "failed")
         elif outcome.status == "passed" and not re.search(r"SUMMARY: 0 (errors|hazards)", outcome.output):
-            outcome = outcome._replace(status="failed")  # racecheck's warnings leave the exit status at 0
+            outcome = outcome._replace(status="failed")  # the exit status can be 0 even so
         part.record(outcome)
 
 

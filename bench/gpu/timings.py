@@ -21,7 +21,7 @@ def run_headlines(part: Part) -> None:
 def run_others(part: Part) -> None:
     """`torch.compile` comes last: on a new machine, one case of it takes as long as a dozen of the others."""
     first, others = headlines.ranked()
-    _run(part, [*map(Step, others), *(Step(name, compiled=True) for name in (*first, *others))])
+    _run(part, [*map(Step, (*CEILINGS, *others)), *(Step(name, compiled=True) for name in (*first, *others))])
 
 
 def _run(part: Part, steps: list[Step]) -> None:

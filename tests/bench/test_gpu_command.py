@@ -65,10 +65,9 @@ def statuses(folder, part):
     return {one["name"]: one["status"] for one in Results(folder).latest() if one["part"] == part}
 
 
-def test_a_rehearsal_survives_a_crash_and_a_hang_in_each_part(run, stand_in, tmp_path, monkeypatch):
+def test_a_rehearsal_survives_a_crash_and_a_hang_in_each_part(run, tmp_path, monkeypatch):
     case = next(name for name in headlines.ranked()[0] if name.startswith("wide_scan.case H=256"))
     (tmp_path / "test_some.py").write_text(SOME_TESTS)
-    stand_in("echo ERROR SUMMARY: 0 errors")
     monkeypatch.delenv("RNNLG_DATA", raising=False)
     monkeypatch.setattr(kernels, "checks", lambda device: [GATE_COST])
     monkeypatch.setattr(
@@ -94,7 +93,7 @@ def test_a_rehearsal_survives_a_crash_and_a_hang_in_each_part(run, stand_in, tmp
         **{"planted-crash": "partial", "planted-crash: ours": "crashed"},
         **{"planted-hang": "partial", "planted-hang: ours": "hung"},
     }
-    assert statuses(out, "sanitizer") == {f"{tool}: {GATE_COST}": "passed" for tool in sanitizer.TOOLS}
+    assert statuses(out, "sanitizer") == {sanitizer.PROGRAM: "skipped"}
     assert [(name.rpartition("::")[2], status) for name, status in statuses(out, "tests").items()] == [
         ("test_a_crash", "crashed"),
         ("test_a_hang", "crashed"),
@@ -238,3 +237,10 @@ def test_a_sanitizer_that_warns_or_sees_no_planted_fault_has_failed(stand_in, tm
     assert list(found)[2:4] == ["memcheck: bad", "memcheck: good"]
     failed = {f"racecheck: {sanitizer.CONTROL}", "memcheck: bad", "racecheck: bad"}
     assert found == {name: "failed" if name in failed else "passed" for name in found} and len(found) == 8
+
+
+def test_a_sanitizer_that_refuses_the_card_is_not_tried_again(stand_in, tmp_path, monkeypatch):
+    stand_in("echo Error: Device not supported; exit 1")
+    monkeypatch.setattr(kernels, "jobs", lambda device: [Job("kernel", ["kernel"])])
+    sanitizer.run(Part("sanitizer", "cuda", Results(tmp_path), tmp_path, math.inf))
+    assert sorted(statuses(tmp_path, "sanitizer").values()) == ["not run"] * 4 + ["skipped"]

@@ -45,10 +45,9 @@ class Scratch {
     T* take(int64_t count) {
         const size_t bytes = (count * sizeof(T) / 64 + 1) * 64;
         used += bytes;
-        if (used <= capacity) return reinterpret_cast<T*>(kept + used - bytes);
-        extra.push_back(std::aligned_alloc(64, bytes));
-        if (!extra.back()) throw std::bad_alloc();
-        return static_cast<T*>(extra.back());
+        void* const block = used <= capacity ? kept + used - bytes : extra.emplace_back(std::aligned_alloc(64, bytes));
+        if (!block) throw std::bad_alloc();
+        return static_cast<T*>(poisoned ? std::memset(block, 0xff, bytes) : block);
     }
 
     template <class T = float>
@@ -64,8 +63,10 @@ class Scratch {
             prefer_huge_pages(kept, capacity);
         }
         peak = std::max(peak, std::exchange(used, 0));
+        poisoned = false;
     }
 
+    bool poisoned = false;  // with NaN, so that a read before a write shows
     size_t peak = 0;  // of any one call, for the benchmarks
 
     ~Scratch() { std::free(kept); }
@@ -130,19 +131,28 @@ INLINE void clear_share(float* to, int64_t count) {
 // Whether this thread's larger products may round their operands to bfloat16. A team inherits it.
 inline thread_local bool rounding_products = false;
 
+// While it lasts, this thread takes subnormal numbers for zero, or does not.
+class Flushing {
+  public:
+#if defined(__SSE__)
+    explicit Flushing(bool on) : control(_mm_getcsr()) { _mm_setcsr(on ? control | BITS : control & ~BITS); }
+    ~Flushing() { _mm_setcsr(control); }
+
+  private:
+    static constexpr unsigned BITS = 0x8040;
+    const unsigned control;
+#else
+    explicit Flushing(bool) {}
+#endif
+};
+
 // Runs `work` on each thread of a team. On Linux the pool is PyTorch's own, so the two never compete.
 // Subnormals count as zero meanwhile: closed gates make many, and x86 handles them slowly.
 template <class Work>
 void in_parallel(int threads, Work work) {
     const auto flushing = [&]() __attribute__((noinline)) {
-#if defined(__SSE__)
-        const unsigned control = _mm_getcsr();
-        _mm_setcsr(control | 0x8040);
-#endif
+        const Flushing flushed(true);
         work();
-#if defined(__SSE__)
-        _mm_setcsr(control);
-#endif
     };
     if (threads == 1) return flushing();  // with no team, so that the work may start its own
     const bool rounding = rounding_products;

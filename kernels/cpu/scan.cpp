@@ -41,7 +41,7 @@ struct List {
 };
 
 struct Call {
-    int64_t threads, T, B, reverse, backward, S0, S1, inputs;
+    int64_t threads, T, B, reverse, backward, S0, S1, inputs, poisoned;
     Format format;
     List<Slot> slots;  // the areas come first; the inputs and then their gradients come last
     List<Product> products;
@@ -134,6 +134,7 @@ class Pass {
                 else weights[stage.product].multiply(group.live(s), a, out, {}, s);
                 continue;
             }
+            const Flushing exact(false);  // a cell may take the logarithm of a tiny number
             for (int64_t r = 0; r < group.live(s); ++r) {
                 const int64_t b = group.rows[r];
                 const int64_t index[KINDS] = {first[KEPT] + r, first[AHEAD] + r, first[LOCAL] + r, first[GRADS] + r,
@@ -211,7 +212,10 @@ class Pass {
     std::vector<WeightGradient> dweights;
 };
 
-void run(const Call& call, Scratch& scratch) { Pass(call, scratch).run(); }
+void run(const Call& call, Scratch& scratch) {
+    scratch.poisoned = call.poisoned;
+    Pass(call, scratch).run();
+}
 
 }  // namespace
 

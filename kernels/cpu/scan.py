@@ -48,7 +48,7 @@ def _tables(layout: Layout, backward: bool) -> list["array[int]"]:
     kinds = [
         (TOKEN, 1),
         *((ROW, width) for width in layout.states),
-        *((TOKEN, layout.states[i]) for i in layout.emit),
+        *((TOKEN, width) for width in layout.outputs),
     ]
     kinds += layout.inputs
     for (kind, width), learnt in zip(layout.inputs, layout.learnt, strict=True):
@@ -73,8 +73,9 @@ def _run(layout: Layout, call: Call, workspace: Tensor | None, backward: bool, t
         for words, each in ((slots, 3), (products, 10), (stages, 2))
         for n in (words.buffer_info()[0], len(words) // each)
     ]
-    sizes = call.T, len(call.state[0]), call.reverse, backward, *layout.S, len(call.inputs), call.format
-    library.call("scan", (*sizes, *lists), call.lengths, workspace)
+    sizes = call.T, len(call.state[0]), call.reverse, backward, *layout.S, len(call.inputs)
+    poisoned = torch.are_deterministic_algorithms_enabled()  # as torch's own new memory then is
+    library.call("scan", (*sizes, poisoned, call.format, *lists), call.lengths, workspace)
 
 
 def too_large(layout: Layout, B: int) -> bool:
@@ -87,14 +88,14 @@ def workspace_size(layout: Layout, T: int, B: int) -> int:
 
 def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
     """The outputs, and then the last state."""
-    state, outputs = [s.clone() for s in call.state], empty_outputs(call, layout.emit)
+    state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
     _run(layout, call, workspace, False, (*state, *outputs, *call.inputs, *[None] * len(call.inputs)))
     return outputs + state
 
 
 def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]) -> Maybe:
     """The gradients of the first state, and then of the inputs that `needs` marks."""
-    outputs, state = grads[: len(layout.emit)], carried(call, grads[len(layout.emit) :])
+    outputs, state = grads[: len(layout.outputs)], carried(call, grads[len(layout.outputs) :])
     found = [
         (torch.empty_like if kind <= SHARED else torch.zeros_like)(tensor) if need and learnt else None
         for tensor, (kind, _), learnt, need in zip(

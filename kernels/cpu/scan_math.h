@@ -1,4 +1,4 @@
-// What the cell compiler's generated stages call. A condition is a vector of zeros and ones.
+// What the cell compiler's generated stages call. A boolean is the float 0 or 1, and an integer has 64 bits.
 //
 // The functions hold over all of float32, since nothing is known of a cell's ranges. The rare ones go to the
 // C library a lane at a time. Lanes past a row's end compute on zeros, and `first` keeps them out of totals.
@@ -11,11 +11,25 @@
 constexpr float INFINITE = __builtin_inff(), NOT_A_NUMBER = __builtin_nanf("");
 typedef std::int32_t whole __attribute__((vector_size(4 * LANES)));
 
-template <class Lane>
-INLINE vec by_lane(int64_t start, int64_t n, Lane lane) {
-    vec v{};
+using i64 = int64_t;
+constexpr i64 LEAST = INT64_MIN;
+typedef i64 Integer __attribute__((aligned(4), may_alias));  // one among floats
+typedef i64 ivec __attribute__((vector_size(8 * LANES)));
+typedef std::uint64_t wrapping __attribute__((vector_size(8 * LANES)));
+
+INLINE Integer* integers(float* p) { return reinterpret_cast<Integer*>(p); }
+INLINE ivec isplat(i64 x) { return ivec{} + x; }
+
+template <class Vector = vec, class Lane>
+INLINE Vector by_lane(int64_t start, int64_t n, Lane lane) {
+    Vector v{};
     for (int i = 0; i < LANES && i < n; ++i) v[i] = lane(start + i);
     return v;
+}
+
+template <class Vector, class Lane>
+INLINE void each_lane(int64_t n, Vector v, Lane lane) {
+    for (int i = 0; i < LANES && i < n; ++i) lane(i, v[i]);
 }
 
 INLINE vec counting() {
@@ -38,9 +52,29 @@ INLINE float across(vec v, vec (*join)(vec, vec)) {
     return v[0];
 }
 
+INLINE ivec first(int64_t n, ivec v, i64 rest) {
+    return by_lane<ivec>(0, LANES, [&](int i) { return i < n ? v[i] : rest; });
+}
+
+INLINE ivec gather(const Integer* p, int64_t stride, int64_t n) {
+    return by_lane<ivec>(0, n, [&](int64_t i) { return p[i * stride]; });
+}
+
+INLINE void scatter(Integer* p, int64_t stride, int64_t n, ivec v) {
+    for (int i = 0; i < LANES && i < n; ++i) p[i * stride] = v[i];
+}
+
+INLINE ivec load(const Integer* p, int64_t n) { return gather(p, 1, n); }
+INLINE void store(Integer* p, int64_t n, ivec v) { scatter(p, 1, n, v); }
+
+INLINE i64 across(ivec v, ivec (*join)(ivec, ivec)) {
+    ivec total = isplat(v[0]);
+    for (int i = 1; i < LANES; ++i) total = join(total, isplat(v[i]));
+    return total[0];
+}
+
 namespace op {
 
-using ::sigmoid;
 using ::tanh;
 
 inline vec sum(vec a, vec b) { return a + b; }
@@ -64,11 +98,15 @@ INLINE vec floor(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin
 #endif
 INLINE vec rsqrt(vec x) { return 1.f / sqrt(x); }
 
-// The last factor carries it on from e^87 to the largest float, and then to infinity.
+// The last factor carries it on to the largest float and infinity, or through the subnormal numbers to zero.
 INLINE vec exp(vec x) {
-    const vec shift = x > 87.f ? splat(2.f) : vec{};
-    return ::exp(at_most(x - shift, splat(87.f))) * (x > 87.f ? splat(7.3890561f) : splat(1.f));
+    if (__builtin_expect(!not_at_most(magnitude(x), splat(87.f)), 1)) return ::exp(x);
+    const vec shift = x > 87.f ? splat(2.f) : x < -87.f ? splat(-20.f) : vec{};
+    const vec factor = x > 87.f ? splat(7.3890561f) : x < -104.f ? vec{} : x < -87.f ? splat(2.06115362e-9f) : splat(1.f);
+    return ::exp(at_least(at_most(x - shift, splat(87.f)), splat(-87.f))) * factor;
 }
+
+INLINE vec sigmoid(vec x) { return 1.f / (1.f + exp(-at_most(x, splat(80.f)))); }
 
 INLINE vec expm1(vec x) {
     const auto [scale, rest] = split_exp(at_most(at_least(x, splat(-20.f)), splat(20.f)));
@@ -77,10 +115,11 @@ INLINE vec expm1(vec x) {
 
 // With x = m · 2^e and m within √2 of 1, log m = 2 atanh s, where s = (m - 1) / (m + 1) is under 0.172.
 INLINE vec log(vec x) {
-    const whole e = ((whole)x - 0x3f3504f3) >> 23;
-    const vec m = (vec)((bits)x - ((bits)e << 23)), s = (m - 1.f) / (m + 1.f), q = s * s;
+    const vec normal = x < 0x1p-126f ? x * 0x1p24f : x;
+    const whole e = (whole)((bits)normal - 0x3f3504f3) >> 23;
+    const vec m = (vec)((bits)normal - ((bits)e << 23)), s = (m - 1.f) / (m + 1.f), q = s * s;
     const vec series = (((q * (2.f / 9) + 2.f / 7) * q + 2.f / 5) * q + 2.f / 3) * q + 2.f;
-    const vec found = __builtin_convertvector(e, vec) * 0.693147181f + s * series;
+    const vec found = (__builtin_convertvector(e, vec) - (x < 0x1p-126f ? splat(24.f) : vec{})) * 0.693147181f + s * series;
     return x < INFINITE ? (x > 0.f ? found : x == 0.f ? splat(-INFINITE) : splat(NOT_A_NUMBER)) : x;
 }
 
@@ -90,7 +129,7 @@ INLINE vec log1p(vec x) {
     return log(u) + (magnitude(x) < 1.f ? (x - (u - 1.f)) / u : vec{});
 }
 
-INLINE vec softplus(vec x) { return at_least(x, vec{}) + log1p(::exp(-magnitude(x))); }
+INLINE vec softplus(vec x) { return at_least(x, vec{}) + log1p(exp(-magnitude(x))); }
 
 // Taylor's series near zero, and formula 7.1.26 of Abramowitz and Stegun elsewhere.
 INLINE vec erf(vec x) {
@@ -101,8 +140,61 @@ INLINE vec erf(vec x) {
     return q < 0.16f ? near : x < 0.f ? -far : far;
 }
 
-inline vec sin(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin_sinf(x[i]); }); }
-inline vec cos(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin_cosf(x[i]); }); }
-inline vec pow(vec x, vec y) { return by_lane(0, LANES, [&](int i) { return __builtin_powf(x[i], y[i]); }); }
+#define OF_ONE(name) inline vec name(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin_##name##f(x[i]); }); }
+#define OF_TWO(name) \
+    inline vec name(vec x, vec y) { return by_lane(0, LANES, [&](int i) { return __builtin_##name##f(x[i], y[i]); }); }
+OF_ONE(sin) OF_ONE(cos) OF_ONE(tan) OF_ONE(asin) OF_ONE(acos) OF_ONE(atan)
+OF_ONE(sinh) OF_ONE(cosh) OF_ONE(asinh) OF_ONE(acosh) OF_ONE(atanh)
+OF_ONE(exp2) OF_ONE(log2) OF_ONE(log10) OF_ONE(erfc)
+OF_TWO(pow) OF_TWO(fmod) OF_TWO(atan2)
+
+// To the nearest float whose last DROPPED bits are zero, and on a tie to the even one.
+template <int DROPPED>
+INLINE vec shortened(vec x) {
+    constexpr unsigned HALF = 1u << (DROPPED - 1);
+    return x != x ? x : (vec)(((bits)x + (HALF - 1) + ((bits)x >> DROPPED & 1)) & -(2 * HALF));
+}
+
+INLINE vec to_bfloat16(vec x) { return shortened<16>(x); }
+
+// Under 2^-14 the halves are evenly spaced, 2^-24 apart, as the floats just above 0.5 are.
+INLINE vec to_half(vec x) {
+    const vec size = magnitude(x), near = size < 0x1p-14f ? (size + 0.5f) - 0.5f : shortened<13>(size);
+    return (vec)((bits)(near > 65504.f ? splat(INFINITE) : near) | ((bits)x & 0x80000000u));
+}
+
+INLINE vec to_float(ivec x) { return __builtin_convertvector(x, vec); }
+INLINE ivec to_int(vec x) { return __builtin_convertvector(magnitude(x) < 0x1p63f ? x : splat(-0x1p63f), ivec); }
+
+// Integers wrap round. A divisor is zero only in the lanes past a row's end.
+inline ivec sum(ivec a, ivec b) { return (ivec)((wrapping)a + (wrapping)b); }
+inline ivec max(ivec a, ivec b) { return by_lane<ivec>(0, LANES, [&](int i) { return a[i] < b[i] ? b[i] : a[i]; }); }
+INLINE ivec add(ivec a, ivec b) { return sum(a, b); }
+INLINE ivec sub(ivec a, ivec b) { return (ivec)((wrapping)a - (wrapping)b); }
+INLINE ivec mul(ivec a, ivec b) { return (ivec)((wrapping)a * (wrapping)b); }
+INLINE ivec neg(ivec a) { return sub(ivec{}, a); }
+INLINE ivec bit_and(ivec a, ivec b) { return a & b; }
+INLINE ivec bit_or(ivec a, ivec b) { return a | b; }
+INLINE ivec bit_xor(ivec a, ivec b) { return a ^ b; }
+
+#define BY_LANE(Vector, name, expression)                   \
+    inline Vector name(ivec x, ivec y) {                     \
+        return by_lane<Vector>(0, LANES, [&](int i) {        \
+            const i64 a = x[i], b = y[i];                    \
+            return expression;                               \
+        });                                                  \
+    }
+BY_LANE(ivec, quotient, b == 0 || b == -1 ? i64(-std::uint64_t(a)) : a / b)
+BY_LANE(ivec, fmod, b == 0 || b == -1 ? 0 : a % b)
+BY_LANE(ivec, shift_left, std::uint64_t(b) < 64 ? i64(std::uint64_t(a) << b) : 0)
+BY_LANE(ivec, shift_right, a >> (std::uint64_t(b) < 64 ? b : 63))
+BY_LANE(vec, lt, float(a < b))
+BY_LANE(vec, le, float(a <= b))
+BY_LANE(vec, eq, float(a == b))
+
+INLINE ivec where(vec condition, ivec a, ivec b) {
+    const ivec chosen = __builtin_convertvector(condition != 0.f, ivec);
+    return (a & chosen) | (b & ~chosen);
+}
 
 }  // namespace op

@@ -7,6 +7,16 @@
 
 #define INFINITE __uint_as_float(0x7f800000u)
 #define NOT_A_NUMBER __uint_as_float(0x7fc00000u)
+#define LEAST i64(1ull << 63)
+
+// An int64 among floats, which need not be aligned for one.
+struct Integer {
+  float low, high;
+  DEVICE operator i64() const { return i64(u64(__float_as_uint(high)) << 32 | __float_as_uint(low)); }
+  DEVICE void operator=(i64 x) { low = __uint_as_float(unsigned(x)), high = __uint_as_float(unsigned(u64(x) >> 32)); }
+};
+
+DEVICE Integer* integers(float* p) { return reinterpret_cast<Integer*>(p); }
 
 struct Frame {
   i64 T;
@@ -33,7 +43,7 @@ DEVICE float eq(float a, float b) { return a == b; }
 DEVICE float where(float condition, float a, float b) { return condition != 0.f ? a : b; }
 DEVICE float within(const float* row, int i, int length) { return 0 <= i && i < length ? row[i] : 0.f; }
 
-DEVICE float sigmoid(float x) { return ::sigmoid(x); }
+DEVICE float sigmoid(float x) { return 1.f / (1.f + expf(-x)); }
 DEVICE float tanh(float x) { return fine_tanh(x); }
 DEVICE float sqrt(float x) { return sqrtf(x); }
 DEVICE float rsqrt(float x) { return rsqrtf(x); }
@@ -47,6 +57,51 @@ DEVICE float erf(float x) { return erff(x); }
 DEVICE float sin(float x) { return sinf(x); }
 DEVICE float cos(float x) { return cosf(x); }
 DEVICE float pow(float x, float y) { return powf(x, y); }
+DEVICE float fmod(float x, float y) { return fmodf(x, y); }
+DEVICE float exp2(float x) { return exp2f(x); }
+DEVICE float log2(float x) { return log2f(x); }
+DEVICE float log10(float x) { return log10f(x); }
+DEVICE float erfc(float x) { return erfcf(x); }
+DEVICE float tan(float x) { return tanf(x); }
+DEVICE float asin(float x) { return asinf(x); }
+DEVICE float acos(float x) { return acosf(x); }
+DEVICE float atan(float x) { return atanf(x); }
+DEVICE float atan2(float y, float x) { return atan2f(y, x); }
+DEVICE float sinh(float x) { return sinhf(x); }
+DEVICE float cosh(float x) { return coshf(x); }
+DEVICE float asinh(float x) { return asinhf(x); }
+DEVICE float acosh(float x) { return acoshf(x); }
+DEVICE float atanh(float x) { return atanhf(x); }
+
+template <class Narrow>
+DEVICE float rounded(float x) {
+  Narrow narrow;
+  put(&narrow, x);
+  return widen(narrow);
+}
+DEVICE float to_half(float x) { return rounded<Half>(x); }
+DEVICE float to_bfloat16(float x) { return rounded<Bfloat>(x); }
+DEVICE float to_float(i64 x) { return float(x); }
+DEVICE i64 to_int(float x) { return i64(x); }
+
+// Integers wrap round, and no divisor is zero.
+DEVICE i64 sum(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
+DEVICE i64 add(i64 a, i64 b) { return sum(a, b); }
+DEVICE i64 sub(i64 a, i64 b) { return i64(u64(a) - u64(b)); }
+DEVICE i64 mul(i64 a, i64 b) { return i64(u64(a) * u64(b)); }
+DEVICE i64 neg(i64 a) { return sub(0, a); }
+DEVICE i64 quotient(i64 a, i64 b) { return b == -1 ? neg(a) : a / b; }
+DEVICE i64 fmod(i64 a, i64 b) { return b == -1 ? 0 : a % b; }
+DEVICE i64 max(i64 a, i64 b) { return b > a ? b : a; }
+DEVICE i64 bit_and(i64 a, i64 b) { return a & b; }
+DEVICE i64 bit_or(i64 a, i64 b) { return a | b; }
+DEVICE i64 bit_xor(i64 a, i64 b) { return a ^ b; }
+DEVICE i64 shift_left(i64 a, i64 b) { return u64(b) < 64 ? i64(u64(a) << b) : 0; }
+DEVICE i64 shift_right(i64 a, i64 b) { return a >> (u64(b) < 64 ? b : 63); }
+DEVICE float lt(i64 a, i64 b) { return a < b; }
+DEVICE float le(i64 a, i64 b) { return a <= b; }
+DEVICE float eq(i64 a, i64 b) { return a == b; }
+DEVICE i64 where(float condition, i64 a, i64 b) { return condition != 0.f ? a : b; }
 
 }  // namespace op
 
@@ -138,12 +193,12 @@ struct Block {
 
 // Joins the values of a GROUP of 1, 32 or THREADS threads, for the first of them. A whole block's reductions in
 // one nest take turns with two buffers, so that one barrier each is enough.
-template <int GROUP, float (*join)(float, float)>
-DEVICE float across(float x, int turn) {
+template <int GROUP, class Number, Number (*join)(Number, Number)>
+DEVICE Number across(Number x, int turn) {
 #pragma unroll
   for (int apart = GROUP > 1 ? 16 : 0; apart; apart /= 2) x = join(x, __shfl_xor_sync(ALL_LANES, x, apart));
   if constexpr (GROUP > 32) {
-    float* const warps = reinterpret_cast<float*>(dynamic_shared) + turn % 2 * 32;
+    Number* const warps = reinterpret_cast<Number*>(dynamic_shared + turn % 2 * 16);
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
     __syncthreads();  // each warp's total is written
     if (threadIdx.x == 0)

@@ -76,6 +76,11 @@ def too_large(layout: Layout, B: int) -> bool:
     return size > MOST_BYTES_A_ROW or size * B > MOST_BYTES_A_STEP
 
 
+def _as_floats(tensor: Tensor | None) -> Tensor | None:
+    """The kernel takes an integer as two."""
+    return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.view(-1).view(torch.float32)
+
+
 def _launch(
     layout: Layout, call: Call, name: str, kept: Tensor | None, grads: Tensor | None, tensors: Maybe
 ) -> None:
@@ -98,18 +103,18 @@ def _launch(
         "spill_width": vectors,
         "lengths": call.lengths,
         "weights": packed,
-        "spill": like.new_empty(len(like), vectors) if spilled else None,
+        "spill": like.new_empty(len(like), vectors, dtype=torch.float32) if spilled else None,
         "kept": kept,
         "grads": grads,
     }
-    arguments |= {f"t{slot}": t for slot, t in enumerate((call.resets, *tensors), len(AREAS))}
+    arguments |= {f"t{slot}": _as_floats(t) for slot, t in enumerate((call.resets, *tensors), len(AREAS))}
     shared = 4 * (4 * (THREADS + resident) + held)
     launch.Kernel(program(layout.source, spilled), name, THREADS, shared)(len(like), arguments)
 
 
 def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
     """The outputs, and then the last state."""
-    state, outputs = [s.clone() for s in call.state], empty_outputs(call, layout.emit)
+    state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
     _launch(
         layout, call, "forward", workspace, None, (*state, *outputs, *call.inputs, *[None] * len(call.inputs))
     )
@@ -118,12 +123,12 @@ def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor
 
 def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]) -> Maybe:
     """The gradients of the first state, and then of the inputs that `needs` marks."""
-    like, tokens = call.state[0], call.T * len(call.state[0])
-    pairs = zip(grads, layout.emit, strict=False)
-    outputs = [like.new_zeros(tokens, layout.states[i]) if d is None else d for d, i in pairs]
+    like, tokens = workspace, call.T * len(call.state[0])
+    pairs = zip(grads, layout.outputs, strict=False)
+    outputs = [like.new_zeros(tokens, width) if d is None else d for d, width in pairs]
     state, records = carried(call, grads[len(outputs) :]), like.new_empty(tokens, layout.areas[GRADS])
     found: list[Tensor | None] = [
-        (like.new_empty(len(like), *t.shape) if kind == SHARED else torch.zeros_like(t))
+        (like.new_empty(len(call.state[0]), *t.shape) if kind == SHARED else torch.zeros_like(t))
         if learnt and kind != WEIGHT
         else None
         for t, (kind, _), learnt in zip(call.inputs, layout.inputs, layout.learnt, strict=True)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 # KEPT lasts until backward, AHEAD holds the products with x, LOCAL lasts for a step, and GRADS holds each
@@ -56,9 +57,10 @@ class Layout:
 
     source: str
     S: tuple[int, int]
-    areas: tuple[int, ...]  # their widths
+    areas: tuple[int, ...]  # their widths, which like all below are in floats. An integer takes two
     states: tuple[int, ...]
-    emit: tuple[int, ...]
+    outputs: tuple[int, ...]
+    output_rows: tuple[tuple[tuple[int, ...], torch.dtype], ...]  # the shape of one, and its dtype
     inputs: tuple[tuple[int, int], ...]  # each one's kind and width
     learnt: tuple[bool, ...]  # whether backward gives each a gradient
     products: tuple[Product, ...]
@@ -68,7 +70,7 @@ class Layout:
 
 
 class Call(NamedTuple):
-    """Contiguous, and float32 but for `lengths` (B). `resets` (T,B) is 0 or 1."""
+    """Contiguous, and float32 or int64. Booleans, such as `resets` (T,B), are the floats 0 and 1."""
 
     T: int
     reverse: bool
@@ -79,10 +81,11 @@ class Call(NamedTuple):
     format: int = 0  # of the weights, if they are frozen
 
 
-def empty_outputs(call: Call, emit: Sequence[int]) -> list[Tensor]:
+def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:
     """The kernels leave what lies past a row's length as it is."""
     make = Tensor.new_empty if call.lengths is None else Tensor.new_zeros
-    return [make(call.state[i], (call.T, *call.state[i].shape)) for i in emit]
+    like = call.state[0]
+    return [make(like, (call.T, like.shape[0], *shape), dtype=dtype) for shape, dtype in layout.output_rows]
 
 
 def carried(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from rnnlg_cuda.cells import ProjectedLSTM, State
-from rnnlg_cuda.nn.scan import Scan
+from rnnlg_cuda.nn.scan import BuiltInScan
 from rnnlg_cuda.ops.recurrence import Inputs, Outputs
-from rnnlg_cuda.scan.binding import Weights
 
 FEWEST_STEPS = 8  # with fewer, and one narrow row, torch's own loop is faster
 
@@ -34,12 +33,13 @@ class _Borrowing(torch.nn.Module):
         return ProjectedLSTM.forward(parts, x, state)
 
 
-_SCANS = Scan(_Borrowing()), Scan(_Borrowing(), reverse=True)
+_AXES = ("B",) * 4 + ("",) * 5  # x, h, c and the mask; then the weights
+_SCANS = [BuiltInScan(_Borrowing(), _AXES, reverse=reverse) for reverse in (False, True)]
 
 
 def projected(p: Inputs, reverse: bool, weight_hr: Tensor) -> Outputs:
     starts = zip((p.h0, p.c0), weight_hr.shape, strict=True)
     state = tuple([p.x.new_zeros(p.x.shape[1], size) if s is None else s for s, size in starts])
-    weights = Weights((p.weight_ih, p.weight_hh, p.bias_ih, p.bias_hh, weight_hr))
-    y, (h, c) = _SCANS[reverse](p.x, state, p.mask, weights, lengths=p.lengths)
+    weights = p.weight_ih, p.weight_hh, p.bias_ih, p.bias_hh, weight_hr
+    y, (h, c) = _SCANS[int(reverse)](p.x, state, p.mask, weights, lengths=p.lengths)
     return Outputs(y, h, c)

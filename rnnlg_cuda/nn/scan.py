@@ -1,6 +1,6 @@
 """Runs any cell over a sequence, in one fused kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,18 +10,21 @@ from torch import Tensor
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops import backends, modes
-from rnnlg_cuda.ops.arguments import autocast_dtype
-from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
-from rnnlg_cuda.scan import compiler, loop, tickets
+from rnnlg_cuda.scan import first_use, loop, trees
+from rnnlg_cuda.scan.arguments import Arguments, Found
+from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.explain import explain
 
 
 class Scan(Freezable):
-    """Compiles `cell`, any module with `forward(x, state, *context) -> state`, and runs it over time.
+    """Compiles `cell`, a module or any other callable, and runs it over time. The result is the plain loop's.
+
+    The cell takes `(x, state, *context)`, and returns its new state or `(output, state)`. Each of those may
+    be any nesting of tuples, lists, dicts and dataclasses.
 
     Args:
-        emit: which of the state's tensors is the output, or a tuple of them.
+        emit: for a cell that returns only its state, which of its tensors is the output, or a tuple of them.
         reverse: runs each row from its last step to its first.
 
     Example:
@@ -31,90 +34,191 @@ class Scan(Freezable):
 
     def __init__(
         self,
-        cell: torch.nn.Module,
+        cell: Callable[..., Any],
         batch_first: bool = False,
         reverse: bool = False,
         emit: int | tuple[int, ...] = 0,
     ) -> None:
         super().__init__()
-        if not isinstance(cell, torch.nn.Module):
-            raise TypeError(f"the cell must be a torch.nn.Module, got {type(cell).__name__}")
-        self.cell, self.batch_first, self.reverse, self.emit = cell, batch_first, reverse, emit
-        self._compiler = compiler.Compiler()
+        if not callable(cell):
+            raise TypeError(f"the cell must be a module or a function, got {type(cell).__name__}")
+        self.cell: Any = cell
+        self.batch_first, self.reverse = batch_first, reverse
+        self.emit = emit if isinstance(emit, int) else tuple(emit)
+        self._compiler = Compiler()
 
     def extra_repr(self) -> str:
         return f"batch_first={self.batch_first}, reverse={self.reverse}, emit={self.emit}"
 
     def forward(
         self,
-        x: Tensor,
+        x: Any,
         state: Any = None,
         *context: Any,
         lengths: Lengths = None,
         resets: Tensor | None = None,
+        steps: int | None = None,
     ) -> tuple[Any, Any]:
         """
         Args:
-            x: (T,B,·).
-            state: a tensor (B,·) or a tuple of them. None asks the cell's `initial_state(x[0])`.
-            context: tensors (B,·) that the cell gets at every step.
+            x: tensors (T,B,·), or None.
+            state: tensors (B,·). None asks the cell's `initial_state(x[0])`.
+            context: whatever the cell gets at every step.
             lengths: (B). A row stops at its own length, and the output is zero past it.
             resets: (T,B) booleans. A row's state is zeroed before a step that is marked.
+            steps: T, if there is no x.
 
         Returns:
             The output (T,B,·), and each row's last state.
         """
-        if self._needs_guard():
-            output, last = self._guarded(Scan.forward, x, state, *context, lengths=lengths, resets=resets)
-            return output, last if state is None else loop.refilled(state, iter(loop.tensors_in(last)))
-        x, state, emit = self._checked(x, state)
-        lengths = as_lengths(lengths, len(x), x.device)
-        if lengths is not None and lengths.shape != x.shape[1:2]:
-            raise ValueError(f"lengths must have the shape ({x.shape[1]},), got {tuple(lengths.shape)}")
-        if resets is not None:
-            shape = (x.shape[1], x.shape[0]) if self.batch_first else (x.shape[0], x.shape[1])
-            if resets.shape != shape or resets.dtype != torch.bool:
-                raise ValueError(
-                    f"resets must be booleans of the shape {shape}, got {resets.dtype} {tuple(resets.shape)}"
-                )
-            resets = (resets.T if self.batch_first else resets).to(x.device)
-        found = run(
-            self._compiler, self.cell, x, state, context, emit, self.reverse, lengths, resets, self._frozen
-        )
-        outputs = [y.transpose(0, 1) if self.batch_first else y for y in found[: len(emit)]]
-        last = loop.refilled(state, iter(found[len(emit) :]))
-        return outputs[0] if isinstance(self.emit, int) else tuple(outputs), last
+        if self._frozen is not None and self._needs_guard():
+            return self._refusing_to_train(x, state, *context, lengths=lengths, resets=resets, steps=steps)
+        x, state, T, like = self._checked(x, state, steps)
+        order = loop.Order(T, self.reverse, *self._per_row(lengths, resets, T, like))
+        if order.lengths is not None and context:
+            context = loop.without_empty_rows(context, order.lengths)
+        if not torch.compiler.is_compiling():
+            output, last, cause = modes.out_of_dynamos_sight(self._run, x, state, context, order)
+        elif _may_fuse(trees.tensors_in((state, x, context))):
+            from rnnlg_cuda.scan import compiled
 
-    def explain(self, x: Tensor, state: Any = None, *context: Any) -> str:
+            output, last, cause = compiled.run(self.cell, x, state, context, self.emit, order)
+        else:
+            output, last, cause = *self._loop(x, state, context, order), None
+        if cause is not None:
+            refuse(getattr(self.cell, "__name__", type(self.cell).__name__), cause)
+        return _turned(output) if self.batch_first else output, last
+
+    def explain(self, x: Any, state: Any = None, *context: Any, steps: int | None = None) -> str:
         """What a call with these arguments does ahead of the loop and in it, or why it is not fused."""
-        x, state, emit = self._checked(x, state)
+        x, state, T, like = self._checked(x, state, steps)
         try:
-            backends.fused_operand_dtype("fused", x.device, loop.tensors_in(state)[0].dtype)
+            backends.fused_operand_dtype("fused", like.device, _precision(trees.tensors_in(state)))
         except BackendError as error:
             return f"A Python loop, with {error}"
-        ready = self._compiler.ready(self.cell, x, state, context, emit)
-        return f"A Python loop, because {ready}" if isinstance(ready, str) else explain(ready.kernel)
+        found = self._compiler.find(self._arguments(x, state, context, T), _is_lowered(like), patient=True)
+        return f"A Python loop, because {found}" if isinstance(found, str) else explain(found.kernel)
+
+    def _arguments(self, x: Any, state: Any, context: Any, T: int) -> Arguments:
+        tensors: list[Tensor] = []
+        x_form, xs = trees.form(x, tensors), len(tensors)
+        state_form, states = trees.form(state, tensors), len(tensors) - xs
+        form = x_form, state_form, trees.form(context, tensors)
+        shapes = *[t.shape[1:] for t in tensors[:xs]], *[t.shape for t in tensors[xs:]]
+        scope = {"cell": self.cell, "x": x, "state": state, "context": context, "emit": self.emit}
+        return Arguments(scope, form, tensors, shapes, xs, states, T)
+
+    def _run(self, x: Any, state: Any, context: Any, order: loop.Order) -> tuple[Any, Any, str | None]:
+        """The output, the last state, and why the loop ran in a kernel's place, if it did."""
+        given, cause = self._arguments(x, state, context, order.T), None
+        if _may_fuse(
+            given.tensors[given.xs :] + given.tensors[: given.xs], given.states
+        ) and not loop.is_empty(order):
+            autocast = _is_lowered(given.tensors[0])
+            found = self._compiler.find(given, autocast, patient=backends.mode == "fused")
+            if not isinstance(found, str):
+                results = (self._ending_in_python if found.overwrites else self._fused)(found, given, order)
+                if not isinstance(results, str):
+                    return *results, None
+                found = results
+            if backends.mode == "fused":  # before the loop changes anything
+                refuse(getattr(self.cell, "__name__", type(self.cell).__name__), found)
+            cause = found
+        return *self._loop(x, state, context, order), cause
+
+    def _fused(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
+        kernel, sizes, like = found.kernel, found.sizes, given.tensors[given.xs]
+        if backends.mode != "fused" and kernel.launcher.too_large(kernel.layout(sizes), len(like)):
+            return "its weights are too large for a kernel that reads them again for each row"
+        with torch.autocast(like.device.type, enabled=False) if _is_lowered(like) else nullcontext():
+            call = kernel.call(found.tensors, found.numbers, sizes, order, self._frozen)
+            results = first_use.fault(kernel, call, sizes) or kernel(call, sizes)
+        return results if isinstance(results, str) else _nested(results, found, given)
+
+    def _ending_in_python(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
+        """The cell's own last step leaves its attributes as the whole loop would."""
+        cell, x, state, context, emit = given.scope.values()
+        steps = loop.Loop(given.tensors[: given.xs], trees.leaves(state), order)
+        if order.T > 1:
+            xs, first, fewer = steps.all_but_the_last()
+            tensors = [*xs, *trees.tensors_in(first), *found.tensors[given.xs + given.states :]]
+            if isinstance(results := self._fused(found._replace(tensors=tensors), given, fewer), str):
+                return results
+            steps.resume(trees.tensors_in(results[0]), trees.leaves(results[1]))
+        return loop.run(cell, x, state, context, emit, steps)
+
+    def _loop(self, x: Any, state: Any, context: Any, order: loop.Order) -> tuple[Any, Any]:
+        steps = loop.Loop(trees.tensors_in(x), trees.leaves(state), order)
+        return loop.run(self.cell, x, state, context, self.emit, steps)
+
+    def _refusing_to_train(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
+        """As `_guarded`, for any nesting."""
+        results: list[Any] = []
+
+        def flat(_: Scan, *given: Any) -> list[Tensor]:
+            results.append(Scan.forward(self, *arguments, **named))
+            return trees.tensors_in(results)
+
+        tensors = self._guarded(flat, *trees.tensors_in(arguments))
+        return trees.with_tensors(results[0], iter(tensors))
 
     def _matrices(self) -> Matrices:
         return {}  # only compiling shows which they are, so they are packed at the first call
 
-    def _checked(self, x: Tensor, state: Any) -> tuple[Tensor, Any, tuple[int, ...]]:
-        if x.dim() < 2 or x.shape[self.batch_first] == 0:
-            axes = "B,T" if self.batch_first else "T,B"
-            raise ValueError(f"the input must be ({axes},·) with at least one step, got {tuple(x.shape)}")
-        x = x.transpose(0, 1) if self.batch_first else x
-        state = initial_state(self.cell, x[0]) if state is None else state
-        tensors = loop.tensors_in(state)
-        if not tensors or any([t.shape[:1] != x.shape[1:2] for t in tensors]):  # noqa: C419
-            found = [tuple(t.shape) for t in tensors]
-            raise ValueError(f"the state must be one or more tensors with {x.shape[1]} rows, got {found}")
-        emit = (self.emit,) if isinstance(self.emit, int) else self.emit
-        if any([not -len(tensors) <= i < len(tensors) for i in emit]):  # noqa: C419
-            raise ValueError(f"emit={self.emit} is out of range for a state of {len(tensors)} tensors")
-        return x, state, tuple([i % len(tensors) for i in emit])
+    def _checked(self, x: Any, state: Any, steps: int | None) -> tuple[Any, Any, int, Tensor]:
+        """x as (T,B,·), the state, T, and a tensor with B rows."""
+        xs, axes = trees.tensors_in(x), "B,T" if self.batch_first else "T,B"
+        if x is None and (not isinstance(steps, int) or steps < 1):
+            raise ValueError(f"with no input, steps must be at least 1, got {steps}")
+        if x is not None:
+            shapes = [t.shape[:2] for t in xs]
+            if not xs or len(shapes[0]) < 2 or shapes[0][self.batch_first] == 0 or shapes[1:] != shapes[:-1]:
+                raise ValueError(
+                    f"the input must be ({axes},·) with at least one step, got {trees.described(x)}"
+                )
+            if steps is not None and steps != shapes[0][self.batch_first]:
+                raise ValueError(f"steps is {steps}, but the input has {shapes[0][self.batch_first]}")
+            if self.batch_first:
+                x = _turned(x)
+                xs = trees.tensors_in(x)
+        if state is None:
+            state = initial_state(self.cell, trees.with_tensors(x, iter([t[0] for t in xs])))
+        tensors = [t for t in trees.tensors_in(state) if t.dim()]
+        B = xs[0].shape[1] if xs else tensors[0].shape[0] if tensors else "B"
+        if not tensors or any([t.shape[0] != B for t in tensors]):  # noqa: C419
+            raise ValueError(
+                f"the state must be one or more tensors with {B} rows, got {trees.described(state)}"
+            )
+        return x, state, xs[0].shape[0] if xs else steps or 0, tensors[0]
+
+    def _per_row(self, lengths: Lengths, resets: Tensor | None, T: int, like: Tensor) -> tuple[Any, Any]:
+        B, lengths = like.shape[0], as_lengths(lengths, T, like.device)
+        if lengths is not None and lengths.shape != (B,):
+            raise ValueError(f"lengths must have the shape ({B},), got {tuple(lengths.shape)}")
+        if resets is not None:
+            shape = (B, T) if self.batch_first else (T, B)
+            if resets.shape != shape or resets.dtype != torch.bool:
+                raise ValueError(
+                    f"resets must be booleans of the shape {shape}, got {resets.dtype} {tuple(resets.shape)}"
+                )
+            resets = (resets.T if self.batch_first else resets).to(like.device)
+        return lengths, resets
 
 
-def initial_state(cell: Any, x: Tensor) -> Any:
+class BuiltInScan(Scan):
+    """For this project's own cells, which depend only on their arguments, their tensors and `training`.
+    It never loads Dynamo.
+
+    Args:
+        axes: the first axes of each leaf of x, the state and the context, such as "BS". By default, all "B".
+    """
+
+    def __init__(self, cell: torch.nn.Module, axes: Sequence[str] = (), **settings: Any) -> None:
+        super().__init__(cell, **settings)
+        self._compiler = Compiler(tuple(axes))
+
+
+def initial_state(cell: Any, x: Any) -> Any:
     if hasattr(cell, "initial_state"):
         return cell.initial_state(x)
     if not isinstance(cell, torch.nn.RNNCellBase):
@@ -123,44 +227,20 @@ def initial_state(cell: Any, x: Tensor) -> Any:
     return (zeros, zeros) if cell.weight_hh.shape[0] == 4 * cell.hidden_size else zeros
 
 
-def run(
-    known: compiler.Compiler,
-    cell: torch.nn.Module,
-    x: Tensor,
-    state: Any,
-    context: Sequence[Any],
-    emit: tuple[int, ...],
-    reverse: bool,
-    lengths: Tensor | None,
-    resets: Tensor | None,
-    frozen: Frozen | None,
-) -> Sequence[Tensor]:
-    """The outputs, and then the last state."""
-    first, cause = loop.tensors_in(state), None
-    lowered = autocast_dtype(first[0], x.device.type)
-    if _may_fuse(x, first, context) and not _watched([x, *first, *loop.tensors_in(context)]):
-        if torch.compiler.is_compiling():
-            found = tickets.run(known, cell, x, state, context, emit, reverse, lengths, resets)
-        else:
-            with torch.autocast(x.device.type, enabled=False) if lowered else nullcontext():
-                ready = known.ready(cell, x, state, context, emit)
-                found = (
-                    ready if isinstance(ready, str) else compiler.run(ready, reverse, lengths, resets, frozen)
-                )
-        if not isinstance(found, str):
-            dtypes = [lowered or first[i].dtype for i in emit] + [
-                torch.float32 if lowered else s.dtype for s in first
-            ]
-            return [t if t.dtype == dtype else t.to(dtype) for t, dtype in zip(found, dtypes, strict=True)]
-        cause = found
-    steps = loop.without_padding(x, lengths).unbind()
+def _turned(tree: Any) -> Any:
+    return trees.with_tensors(tree, iter([t.transpose(0, 1) for t in trees.tensors_in(tree)]))
 
-    def step(t: int, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        return loop.step_of(cell, steps[t], loop.refilled(state, iter(tensors)), context)
 
-    if cause is not None:
-        refuse(type(cell).__name__, cause)
-    return loop.run(step, len(steps), first, emit, reverse, lengths, resets)
+def _nested(results: Sequence[Tensor], found: Found, given: Arguments) -> tuple[Any, Any]:
+    state, first = given.scope["state"], given.tensors[given.xs : given.xs + given.states]
+    tensors = iter(loop.converted(results, found.output_dtypes, first))
+    output = trees.from_outline(found.outline, tensors)
+    if found.last is None:
+        return output, trees.with_tensors(state, tensors)
+    numbers = iter(found.last)
+    old = trees.leaves(state)
+    new = [next(tensors) if isinstance(leaf, Tensor) else next(numbers) for leaf in old]
+    return output, trees.rebuilt(state, iter([a if b is None else b for a, b in zip(old, new, strict=True)]))
 
 
 def refuse(name: str, cause: str) -> None:
@@ -172,13 +252,20 @@ def refuse(name: str, cause: str) -> None:
 refuse._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _watched(tensors: Sequence[Tensor]) -> bool:
-    """An exported graph has to run in other processes, where a ticket means nothing."""
-    return torch.compiler.is_exporting() or modes.unserved(tensors)
+def _is_lowered(like: Tensor) -> bool:
+    return torch.is_autocast_enabled("cuda" if like.is_cuda else "cpu")
 
 
-def _may_fuse(x: Tensor, state: Sequence[Tensor], context: Sequence[Any]) -> bool:
-    if any([t.numel() == 0 for t in (x, *state, *loop.tensors_in(context))]):  # noqa: C419
+def _precision(state: Sequence[Tensor]) -> torch.dtype:
+    floats = [t.dtype for t in state if t.is_floating_point()]
+    return floats[0] if floats else torch.float32
+
+
+def _may_fuse(tensors: Sequence[Tensor], states: int | None = None) -> bool:
+    """The state's tensors come first. An exported graph has to run where our tickets mean nothing."""
+    if torch.compiler.is_exporting() or modes.unserved(tensors) or any([t.numel() == 0 for t in tensors]):  # noqa: C419
         return False
-    dtype = state[0].dtype if state[0].is_floating_point() else torch.float32
-    return backends.fused_operand_dtype(backends.mode, x.device, dtype) is not None
+    return (
+        backends.fused_operand_dtype(backends.mode, tensors[0].device, _precision(tensors[:states]))
+        is not None
+    )

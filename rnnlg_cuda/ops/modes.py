@@ -4,7 +4,9 @@ The kernels are called with addresses, out of its sight. A trace would hold only
 All of torch's private names that this takes are here, and tests/nn/test_like_torch.py tries each mode.
 """
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,14 +18,18 @@ from torch._C import (
     _len_torch_dispatch_stack,
     _len_torch_function_stack,
 )
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 PLAIN = frozenset((torch.Tensor, torch.nn.Parameter, type(None)))
 
 
-class CellMode(torch.overrides.TorchFunctionMode):
-    """The base of the mode under which `Scan` traces a cell."""
+_thread = threading.local()
+HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{name}")
+    for name in ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
+]
 
 
 def active() -> bool:
@@ -42,16 +48,40 @@ def _only_a_default_device() -> bool:
     return all(isinstance(mode, DeviceContext) for mode in modes)
 
 
+@contextmanager
+def tracing_a_cell() -> Iterator[None]:
+    before, _thread.within_a_cell = within_a_cell(), True
+    try:
+        yield
+    finally:
+        _thread.within_a_cell = before
+
+
 def within_a_cell() -> bool:
     """Whether `Scan` is tracing this call. It compiles the plain operations itself."""
-    modes = map(_get_function_stack_at, range(_len_torch_function_stack()))
-    return any(isinstance(mode, CellMode) for mode in modes)
+    return getattr(_thread, "within_a_cell", False)
+
+
+within_a_cell._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def global_hooks() -> bool:
+    return any(HOOKS)
+
+
+def out_of_dynamos_sight(function: Callable[..., Any], *arguments: Any) -> Any:
+    """After a graph break, `torch.compile` would otherwise trace each function that this one calls."""
+    before = set_eval_frame(None)
+    try:
+        return function(*arguments)
+    finally:
+        set_eval_frame(before)
 
 
 def unserved(tensors: Iterable[Any]) -> bool:
     """Whether a call on `tensors` must be left to PyTorch. A subclass of Tensor may mean anything."""
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+        return within_a_cell() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export())
     return active() or any(type(t) not in PLAIN and isinstance(t, torch.Tensor) for t in tensors)
 
 

@@ -1,4 +1,4 @@
 """The compiler behind `nn.Scan`. `docs/adding-a-cell.md` follows a cell through it.
 
-attributes → trace → template → lower (rules) → graph → derivatives → plan (nests) → cpp or cuda
+frontend → graph → planning → emitters. The files beside them find a call's kernel, and run it.
 """

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rnnlg_cuda.kernels.signatures.scan import KEPT, STATE
-from rnnlg_cuda.scan import graph as g
-from rnnlg_cuda.scan import sizes, text
+from rnnlg_cuda.scan import sizes
+from rnnlg_cuda.scan.emitters import text
+from rnnlg_cuda.scan.graph import nodes as g
+from rnnlg_cuda.scan.graph.lower import name_of
 from rnnlg_cuda.scan.kernel import Kernel
-from rnnlg_cuda.scan.lower import name_of
-from rnnlg_cuda.scan.plan import Plan, Stage
+from rnnlg_cuda.scan.planning.plan import Plan, Stage
 
 
 def _counted(names: Iterable[str]) -> str:
@@ -26,18 +27,19 @@ def _stages(plan: Plan, stages: list[Stage]) -> Iterator[str]:
             continue
         for position, nest in enumerate(stage):
             work = [value.op for value in nest.values if value.args]
-            work += [store.how for store in nest.stores if store.how in text.IDENTITIES]
+            work += [store.how for store in nest.stores if store.how in text.JOINS]
             shape = "×".join(map(sizes.text, nest.sizes)) or "1"
             label = "" if position else f"{number}."
             yield f"  {label:2} loop over {shape}: {_counted(work or ['copy'])}"
 
 
 def explain(kernel: Kernel) -> str:
-    plan, lowered = kernel.plan, kernel.binding.lowered
-    hoisted = [_product(x) for x in g.ordered(lowered.ends) if x.op == "product" and x.kind != STATE]
+    plan, lowered = kernel.plan, kernel.lowered
+    hoisted = [_product(x) for x in g.ordered(plan.results) if x.op == "product" and x.kind != STATE]
+    draws = [f"a draw from {step.op}" for step in lowered.each_step if step.op != "scalar"]
     lines = [
-        f"Once a call: {_counted(name_of(step) for step in lowered.once)}",
-        f"Ahead of the loop: {_counted([*hoisted, *(f'a draw from {step.op}' for step in lowered.draws)])}",
+        f"Once a call: {_counted(name_of(step) for step in lowered.once if step.op != 'scalar')}",
+        f"Ahead of the loop: {_counted([*hoisted, *draws])}",
         "Each step, forward:",
         *_stages(plan, plan.forward),
         "Each step, backward:",

@@ -10,12 +10,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels.gpu import records, trials
 from rnnlg_cuda.kernels.signatures.scan import ROW, TOKEN, Call
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.scan.kernel import Kernel
-from rnnlg_cuda.scan.sizes import BATCH, Values
+from rnnlg_cuda.scan.sizes import Values
 
 LENGTHS, LIMIT = (3, 2, 3, 1), 2e-3  # of the case's rows
 UNTRIED = "could not be tried on this call"
@@ -23,11 +22,11 @@ UNTRIED = "could not be tried on this call"
 _faults: WeakKeyDictionary[Kernel, dict[Hashable, str | None]] = WeakKeyDictionary()
 
 
-def passes(kernel: Kernel, call: Call, sizes: Values) -> bool:
-    """Only a pass is kept on disk: a failure may lie with this call's data."""
+def fault(kernel: Kernel, call: Call, sizes: Values) -> str | None:
+    """Why the kernel must not run. Only a pass is kept on disk: a failure may lie with this call's data."""
     device = call.state[0].device
     if not backends.package(device.type).ON_TRIAL:
-        return True
+        return None
     known, variant = _faults.setdefault(kernel, {}), kernel.launcher.variant(kernel.layout(sizes), device)
     if (key := (device, variant)) not in known:
         digest = hashlib.sha256(kernel.source.encode()).hexdigest()
@@ -37,17 +36,12 @@ def passes(kernel: Kernel, call: Call, sizes: Values) -> bool:
         elif not trials.capturing(device):
             trials.wait(device)  # raises for an earlier kernel's fault, which must not be laid at this one
             if (found := trials.apart(lambda: _fault(kernel, call, sizes), device)) == UNTRIED:
-                return True  # all its rows are empty, or its results are not numbers
+                return None  # all its rows are empty, or its results are not numbers
             known[key] = found
             if found is None:
                 records.write(question, {"fault": None})
-    fault = known.get(key, "is not yet checked; make the call once before capturing it")
-    if fault is None:
-        return True
-    if backends.mode == "fused":
-        raise BackendError(f"the kernel in {kernel.path} {fault}")
-    backends.warn_once(f"a fused kernel is set aside: the one in {kernel.path} {fault}")
-    return False
+    found = known.get(key, "is not yet checked; make the call once before capturing it")
+    return found and f"the kernel in {kernel.path} {found}"
 
 
 def _corner(kernel: Kernel, call: Call, B: int) -> Call | None:
@@ -80,10 +74,10 @@ def _corner(kernel: Kernel, call: Call, B: int) -> Call | None:
 
 
 def _fault(kernel: Kernel, real: Call, sizes: Values) -> str | None:
-    if (call := _corner(kernel, real, sizes[BATCH])) is None:
+    if (call := _corner(kernel, real, len(real.state[0]))) is None:
         return UNTRIED
     try:
-        errors = list(_errors(kernel, call, {**sizes, BATCH: len(call.state[0])}))
+        errors = list(_errors(kernel, call, sizes))
     except (torch.OutOfMemoryError, MemoryError):  # these say nothing about the kernel
         raise
     except Exception as error:  # CuPy has many kinds, with no common base
@@ -98,27 +92,33 @@ def _fault(kernel: Kernel, real: Call, sizes: Values) -> str | None:
 def _errors(kernel: Kernel, call: Call, sizes: Values) -> Iterator[float]:
     random, device = torch.Generator().manual_seed(0), call.state[0].device
     state, inputs = (
-        [t.to("cpu", torch.float64).requires_grad_() for t in ts] for ts in (call.state, call.inputs)
+        [t.to("cpu", torch.float64).requires_grad_() if t.is_floating_point() else t.cpu() for t in ts]
+        for ts in (call.state, call.inputs)
     )
     lengths, resets = (t if t is None else t.cpu() for t in (call.lengths, call.resets))
     twin = Call(call.T, call.reverse, lengths, resets, state, inputs)
     expected = kernel.twin(twin, sizes)
-    if not any(y.isfinite().all() for y in expected[len(kernel.plan.emit) :]):
+    if not any(y.isfinite().all() for y in expected[len(kernel.graph.outputs) :]):
         return
-    grads = [torch.randn(y.shape, generator=random, dtype=y.dtype, device="cpu") for y in expected]
+    grads = [torch.randn(y.shape, generator=random, device="cpu").to(y.dtype) for y in expected]
     layout, launcher = kernel.layout(sizes), kernel.launcher
-    workspace = call.state[0].new_full((launcher.workspace_size(layout, call.T, sizes[BATCH]),), torch.nan)
+    workspace = torch.full(
+        (launcher.workspace_size(layout, call.T, len(call.state[0])),), torch.nan, device=device
+    )
     found = launcher.forward(layout, call, workspace)
-    found += launcher.backward(layout, call, workspace, [d.float().to(device) for d in grads], layout.learnt)
+    found += launcher.backward(
+        layout, call, workspace, [d.to(y) for d, y in zip(grads, found, strict=True)], layout.learnt
+    )
     for i, x in enumerate(kernel.plan.inputs, len(expected) + len(state)):
         last = len(found) - 1 - kernel.plan.inputs[::-1].index(x)
         if i != last and found[i] is not None:  # the twin reads a weight that is passed twice only once
             found[last] = found[i] if found[last] is None else found[i] + found[last]
     wanted = [
         *expected,
-        *kernel.twin_gradients(twin, sizes, grads, [True] * len(state) + list(layout.learnt)),
+        *kernel.twin_gradients(twin, sizes, grads, [s.requires_grad for s in state] + list(layout.learnt)),
     ]
     for ours, theirs in zip(found, wanted, strict=True):
         if theirs is not None:
-            finite, got = theirs.detach().isfinite(), 0 if ours is None else ours.cpu().view(theirs.shape)
-            yield float((theirs.detach() - got)[finite].norm() / (theirs.detach()[finite].norm() + 0.5))
+            theirs = theirs.detach().double()
+            finite, got = theirs.isfinite(), 0 if ours is None else ours.cpu().view(theirs.shape)
+            yield float((theirs - got)[finite].norm() / (theirs[finite].norm() + 0.5))

@@ -9,34 +9,53 @@ from torch import Tensor
 from rnnlg_cuda.kernels.cpu.frozen import Layout, pack
 from rnnlg_cuda.kernels.signatures.scan import WEIGHT
 from rnnlg_cuda.ops.frozen import Frozen
-from rnnlg_cuda.scan.binding import Binding
-from rnnlg_cuda.scan.graph import Node
-from rnnlg_cuda.scan.trace import refs
+from rnnlg_cuda.ops.watching import readable, watch
+from rnnlg_cuda.scan.frontend.record import refs
+from rnnlg_cuda.scan.graph.lower import Lowered
+from rnnlg_cuda.scan.graph.nodes import Node, ordered
+
+Packed = dict[Node, Tensor]
 
 
 class PackedWeights:
-    """They are packed again when any of the cell's tensors has been replaced or changed."""
+    """They are used only while each tensor that they were made from is known to be unchanged."""
 
-    def __init__(self, binding: Binding, inputs: Sequence[Node]) -> None:
-        self.first_own, self.weights = len(binding.shapes), [x for x in inputs if x.kind == WEIGHT]
-        changing: set[int | None] = set(range(self.first_own))
-        for step in binding.lowered.once:
-            if step.op == "constant" or changing.intersection(refs(step)):
-                changing.update(step.results)
-        self.steady = not any(binding.lowered.sources[x].value in changing for x in self.weights)
-        self._kept: WeakKeyDictionary[Frozen, tuple[Any, Any, dict[Node, Tensor]]] = WeakKeyDictionary()
+    def __init__(
+        self, lowered: Lowered, inputs: Sequence[Node], ahead: Sequence[Node], arguments: int
+    ) -> None:
+        # For each value, the step's tensors that it is made from. A number counts as an argument.
+        made_from = {number: {number} for number in range(lowered.template.tensors)}
+        for operation in lowered.once:
+            found = {0} if operation.numbers() else set[int]()
+            made_from |= dict.fromkeys(
+                operation.results, found.union(*(made_from[n] for n in refs(operation)))
+            )
+        sources = {x: made_from.get(source.value, {0}) for x, source in lowered.graph.sources.items()}
+        self.weights = {x for x in inputs if x.kind == WEIGHT}
+        self.watched = sorted(set[int]().union(*(sources[x] for x in self.weights)))
+        self.steady = bool(self.watched) and self.watched[0] >= arguments
+        self.only_packed = self.weights.difference(ordered(ahead))
+        self.beside = [
+            x for x in inputs if x.kind != WEIGHT and sources.get(x, set()).intersection(self.watched)
+        ]
+        self._kept: WeakKeyDictionary[Frozen, tuple[list[Any], Packed]] = WeakKeyDictionary()
 
-    def __call__(
-        self, frozen: Frozen, tensors: Sequence[Tensor], made: Mapping[Node, Tensor]
-    ) -> dict[Node, Tensor]:
-        """Empty if a weight is made from the arguments, or from a tensor outside the cell."""
+    def current(self, frozen: Frozen, tensors: Sequence[Tensor]) -> tuple[Packed, list[Any] | None]:
+        """The packed weights; or else watches to `pack` them under; or neither, if they are read in place."""
         if not self.steady:
-            return {}
-        own = tensors[self.first_own :]
-        stamp = [(t.data_ptr(), t.is_inference() or t._version) for t in own]
-        kept = self._kept.get(frozen)
-        if kept is None or kept[0] != stamp:
-            packed = {x: pack(made[x].contiguous(), Layout(), frozen.format) for x in set(self.weights)}
-            # The tensors are held, so that no others can get their addresses.
-            kept = self._kept[frozen] = stamp, [t.detach() for t in own], packed
-        return kept[2]
+            return {}, None
+        watches, packed = self._kept.get(frozen, ((), {}))
+        if packed and all([w.holds(tensors[i]) for w, i in zip(watches, self.watched, strict=True)]):  # noqa: C419
+            return packed, None
+        fresh = [watch(tensors[i]) for i in self.watched]
+        return {}, None if frozen.weights == "float32" and not all(fresh) else fresh
+
+    def pack(self, frozen: Frozen, watches: list[Any], made: Mapping[Node, Tensor]) -> Packed:
+        packed = {x: pack(readable(made[x].contiguous()), Layout(), frozen.format) for x in self.weights}
+        if all(watches):
+            self._kept[frozen] = watches, packed
+        return packed
+
+    def substituted(self, made: dict[Node, Tensor], packed: Packed) -> dict[Node, Tensor]:
+        """The kernel's own look at a watched tensor must not pass for a write."""
+        return made | packed | {x: readable(made[x]).clone() for x in self.beside}

@@ -1,43 +1,54 @@
 """A planned cell on one kind of device, as a differentiable function of its graph's inputs."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cpu import workspaces
-from rnnlg_cuda.kernels.signatures.scan import ROW, TOKEN, Call, Layout
+from rnnlg_cuda.kernels.signatures.scan import TOKEN, Call, Layout
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.frozen import Frozen
-from rnnlg_cuda.scan import cpp, cuda, loop
-from rnnlg_cuda.scan.binding import Binding
+from rnnlg_cuda.scan import loop
+from rnnlg_cuda.scan.binding import bind
+from rnnlg_cuda.scan.emitters import cpp, cuda
+from rnnlg_cuda.scan.frontend.record import DRAWS
+from rnnlg_cuda.scan.frontend.step import Step
 from rnnlg_cuda.scan.frozen import PackedWeights
-from rnnlg_cuda.scan.inputs import shaped, widened
-from rnnlg_cuda.scan.interpret import interpret
-from rnnlg_cuda.scan.plan import Plan
-from rnnlg_cuda.scan.sizes import BATCH, Refusal, Values, concrete
+from rnnlg_cuda.scan.graph.interpret import interpret
+from rnnlg_cuda.scan.inputs import Inputs, shaped
+from rnnlg_cuda.scan.planning.plan import Plan
+from rnnlg_cuda.scan.planning.verify import verify_plan
+from rnnlg_cuda.scan.refusal import Refusal
+from rnnlg_cuda.scan.sizes import BATCH, Values
 
 EMITTERS = {"cpp": cpp.source, "cuda": cuda.source}
 Maybe = Sequence[Tensor | None]
 
 
 class Kernel:
-    def __init__(self, binding: Binding, emit: tuple[int, ...], device_type: str) -> None:
-        self.binding, self.launcher = binding, backends.launcher(device_type, "scan")
+    def __init__(self, step: Step, device_type: str) -> None:
+        self.launcher, self.lowered = backends.launcher(device_type, "scan"), bind(step)
+        self.step = step._replace(function=None)  # type: ignore[arg-type]  # which may hold large tensors
+        self.graph, self.inputs = self.lowered.graph, Inputs(self.lowered)
+        made = [
+            o.results[0] for o in (*self.lowered.once, *self.lowered.each_step) if o.op in (*DRAWS, "scalar")
+        ]
+        steady = frozenset(x for x, source in self.graph.sources.items() if source.value in made)
         try:
-            self.plan = Plan(binding.lowered, emit, self.launcher.OWN_PRODUCTS)
+            self.plan = Plan(self.graph, steady, self.launcher.OWN_PRODUCTS)
         except RecursionError:
             raise Refusal("it has too long a chain of operations") from None
+        verify_plan(self.plan)
         self.source = EMITTERS[self.launcher.LANGUAGE](self.plan)
         self.path = self.launcher.prepare(self.source)
-        self._packed = PackedWeights(binding, self.plan.inputs)
+        self.reached = lru_cache(None)(self.plan.reached)
+        self._ahead = [x for x in self.plan.inputs if x not in self.graph.sources]
+        self._masked = any(x.kind == TOKEN for x in self._ahead)
+        self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
         self._layouts: dict[tuple[int, ...], Layout] = {}
-
-    @cached_property
-    def _ahead(self) -> list[Any]:
-        return [x for x in self.plan.inputs if x not in self.binding.lowered.sources]
 
     def layout(self, sizes: Values) -> Layout:
         key = tuple([size for symbol, size in sizes.items() if symbol != BATCH])
@@ -48,65 +59,78 @@ class Kernel:
     def call(
         self,
         tensors: Sequence[Tensor],
+        numbers: Sequence[Any],
         sizes: Values,
-        reverse: bool,
-        lengths: Tensor | None,
-        resets: Tensor | None,
+        order: loop.Order,
         frozen: Frozen | None = None,
     ) -> Call:
-        """Does the work ahead of the loop. `tensors` are x, the state, the context and the cell's own."""
-        x, *rest = map(widened, tensors)
-        masked = any(node.kind == TOKEN for node in self._ahead)
-        made = self.binding.inputs([loop.without_padding(x, lengths) if masked else x, *rest], sizes)
+        """Does the work ahead of the loop. `tensors` are the step's, but with x as (T,B,·)."""
+        T, reverse, lengths, resets = order
+        if self._masked and lengths is not None:
+            tensors = [
+                *(loop.without_padding(x, order) for x in tensors[: self.step.xs]),
+                *tensors[self.step.xs :],
+            ]
+        packing = frozen is not None and self.launcher.OWN_PRODUCTS
+        packed, watches = self._packed.current(frozen, tensors) if frozen and packing else ({}, None)
+        made = self.inputs(
+            tensors, numbers, sizes, order, unwanted=self._packed.only_packed if packed else ()
+        )
+        state = [s.contiguous() for s in self.inputs.state(tensors)]
         if self._ahead:
-            given = {node: shaped(node, tensor, sizes) for node, tensor in made.items()}
-            made.update(zip(self._ahead, interpret(self._ahead, given, sizes, rest[0]), strict=True))
-        packed = self._packed(frozen, tensors, made) if frozen and self.launcher.OWN_PRODUCTS else {}
-        made |= packed
-        state = [s.contiguous() for s in rest[: self.plan.slots.states]]
-        resets = None if resets is None else resets.float().contiguous()
-        lengths = None if lengths is None else lengths.contiguous()
+            given = {x: shaped(x, tensor, sizes, len(state[0])) for x, tensor in made.items()}
+            found = interpret(self._ahead, given, sizes, state[0].new_empty(0, dtype=torch.float32))
+            made.update(zip(self._ahead, found, strict=True))
+        if frozen and watches is not None:
+            packed = self._packed.pack(frozen, watches, made)
+        if packed:
+            made = self._packed.substituted(made, packed)
         return Call(
-            len(x),
+            T,
             reverse,
-            lengths,
-            resets,
+            None if lengths is None else lengths.contiguous(),
+            None if resets is None else resets.float().contiguous(),
             state,
-            [made[node].contiguous() for node in self.plan.inputs],
+            [made[x].contiguous() for x in self.plan.inputs],
             frozen.format if frozen and packed else 0,
         )
 
     def __call__(self, call: Call, sizes: Values) -> Sequence[Tensor]:
-        """The outputs, and then the last state."""
+        """The outputs, and then the last state, as the kernel holds them."""
         tensors = (*call.state, *call.inputs)
         if torch.is_grad_enabled() and any([t.requires_grad for t in tensors]):  # noqa: C419
             return _Function.apply(self, sizes, *call[:4], *tensors)
-        return self.launcher.forward(self.layout(sizes), call, None)
+        return self.forward(call, sizes, None)
+
+    def forward(self, call: Call, sizes: Values, workspace: Tensor | None) -> list[Tensor]:
+        results = self.launcher.forward(self.layout(sizes), call, workspace)
+        if self.graph.faults and not results[-1].is_cpu:
+            torch._assert_async(results[-1].amax() == 0, " or ".join({f.message for f in self.graph.faults}))
+        elif self.graph.faults and (code := int(results[-1].amax())):
+            error, message, origin = self.graph.faults[code - 1]
+            raise error(message + (f" in {origin.name} ({origin.place()})" if origin else ""))
+        return results
 
     def twin(self, call: Call, sizes: Values) -> list[Tensor]:
         """The same in plain PyTorch, which has derivatives of any order."""
-        lowered, B = self.binding.lowered, sizes[BATCH]
-        leads = {TOKEN: (call.T, B), ROW: (1, B)}
+        graph, B, order = self.graph, len(call.state[0]), loop.Order(*call[:4])
         inputs = {
-            x: tensor.view(*leads[x.kind], *concrete(x.shape, sizes))
-            if x.kind in leads
-            else shaped(x, tensor, sizes)
-            for x, tensor in zip(self.plan.inputs, call.inputs, strict=True)
+            x: shaped(x, tensor, sizes, B) for x, tensor in zip(self.plan.inputs, call.inputs, strict=True)
         }
-        steps = {x: tensor.split(1) for x, tensor in inputs.items() if x.kind == TOKEN}
-        padded = call.lengths is not None
-        if padded:
-            steps = {x: loop.without_padding(inputs[x], call.lengths).split(1) for x in steps}
-
-        def step(t: int, state: Sequence[Tensor]) -> list[Tensor]:
-            given = inputs | {x: tensors[t] for x, tensors in steps.items()}
-            given |= {x: shaped(x, s, sizes) for x, s in zip(lowered.state, state, strict=True)}
-            found = interpret(lowered.ends, given, sizes, state[0])
-            return [
-                new[0].expand(B, *new.shape[2:]).reshape(s.shape) for new, s in zip(found, state, strict=True)
+        tokens = [x for x in inputs if x.kind == TOKEN]
+        like = next((t for t in (*call.state, *call.inputs) if t.is_floating_point()), call.state[0].float())
+        steps = loop.Loop([inputs[x] for x in tokens], call.state, order)
+        while not steps.done():
+            xs, state = steps.arguments()
+            given = inputs | {x: tensor[None] for x, tensor in zip(tokens, xs, strict=True)}
+            given |= {x: shaped(x, s, sizes, B) for x, s in zip(graph.state, state, strict=True)}
+            found = [
+                y[0, :, 0].expand(B, *y.shape[3:]) for y in interpret(self.plan.results, given, sizes, like)
             ]
-
-        return loop.run(step, call.T, call.state, self.plan.emit, *call[1:4])
+            found = [y.to(like.dtype) if y.dtype == torch.bool else y for y in found]
+            steps.advance(found[: len(graph.outputs)], found[len(graph.outputs) :])
+        outputs, last = steps.results()
+        return outputs + last
 
     def twin_gradients(self, call: Call, sizes: Values, grads: Maybe, needs: Sequence[bool]) -> Maybe:
         """Of the state and the inputs."""
@@ -115,9 +139,9 @@ class Kernel:
             state, inputs = ([t.view_as(t) for t in tensors] for tensors in (call.state, call.inputs))
             outputs = self.twin(call._replace(state=state, inputs=inputs), sizes)
         pairs = [(y, d) for y, d in zip(outputs, grads, strict=True) if d is not None and y.requires_grad]
-        if not pairs:
-            return [None] * len(needs)
         wanted = [t for t, need in zip(state + inputs, needs, strict=True) if need]
+        if not pairs or not wanted:
+            return [None] * len(needs)
         ends, seeds = zip(*pairs, strict=True)
         found = iter(
             torch.autograd.grad(ends, wanted, seeds, create_graph=torch.is_grad_enabled(), allow_unused=True)
@@ -128,16 +152,15 @@ class Kernel:
 class _Function(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, sizes: Values, T: int, reverse: bool, *tensors: Any) -> Any:
-        layout, split = kernel.layout(sizes), 2 + kernel.plan.slots.states
+        split = 2 + kernel.plan.slots.states
         call = Call(T, reverse, tensors[0], tensors[1], tensors[2:split], tensors[split:])
-        size, like = kernel.launcher.workspace_size(layout, T, sizes[BATCH]), call.state[0]
-        # In deterministic mode torch fills new memory with NaN, which recycled memory would bypass.
-        recycled = like.is_cpu and not torch.are_deterministic_algorithms_enabled()
-        workspace = workspaces.take(size) if recycled else like.new_empty(size)
+        like = call.state[0]
+        size = kernel.launcher.workspace_size(kernel.layout(sizes), T, len(like))
+        workspace = workspaces.take(size) if like.is_cpu else like.new_empty(size, dtype=torch.float32)
         ctx.settings = kernel, sizes, T, reverse
         ctx.save_for_backward(workspace, *tensors)
         ctx.set_materialize_grads(False)
-        return tuple(kernel.launcher.forward(layout, call, workspace))
+        return tuple(kernel.forward(call, sizes, workspace))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
@@ -146,7 +169,13 @@ class _Function(torch.autograd.Function):
         call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:])
         if torch.is_grad_enabled() or modes.unserved_backward(grads):
             return *[None] * 6, *kernel.twin_gradients(call, sizes, grads, needs)
+        # What only an unused result needs gets no gradient, and not one of zeros, just as in the loop.
+        reached = kernel.reached(tuple([d is not None for d in grads]))
+        needs = [need and is_reached for need, is_reached in zip(needs, reached, strict=True)]
         given = [d if d is None else d.contiguous() for d in grads]
-        return *[None] * 6, *kernel.launcher.backward(
-            kernel.layout(sizes), call, workspace, given, needs[states:]
-        )
+        found = kernel.launcher.backward(kernel.layout(sizes), call, workspace, given, needs[states:])
+        passed = [lengths is not None and d is not None for d in grads[-states:]]  # by a row of no steps
+        return *[None] * 6, *[
+            d if need or through else None
+            for d, need, through in zip(found, needs, passed + [False] * len(call.inputs), strict=True)
+        ]

@@ -1,13 +1,11 @@
-"""`Scan` under `torch.compile`.
+"""The operators that stand for a `Scan` in a graph of `torch.compile`, which knows its kernel by a ticket.
 
-Dynamo must not trace the compiler, so it takes the kernel's ticket as a constant, and calls `scan_layer`.
-That decomposes into the work ahead of the loop, which Inductor compiles, and `scan`, which runs the kernel.
+`scan_layer` decomposes into the work ahead of the loop, which Inductor compiles, and `scan`, the kernel.
 """
 
 import uuid
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -17,10 +15,10 @@ from rnnlg_cuda.kernels.signatures.scan import Call, empty_outputs
 from rnnlg_cuda.ops.lengths import check_lengths
 from rnnlg_cuda.scan import first_use
 from rnnlg_cuda.scan.kernel import Kernel
-from rnnlg_cuda.scan.sizes import BATCH, SOURCES, Refusal, Values
+from rnnlg_cuda.scan.loop import Order
+from rnnlg_cuda.scan.sizes import SYMBOLS, Values
 
-_kernels: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
-SYMBOLS = (BATCH, *SOURCES)
+_kernels: dict[str, Kernel] = {}
 CALL = "str ticket, SymInt[] sizes, SymInt T, bool reverse, Tensor? lengths, Tensor? resets, Tensor[] tensors"
 
 
@@ -39,55 +37,56 @@ def _opened(
     lengths, resets = (t if t is None else t.contiguous() for t in (lengths, resets))
     return (
         kernel,
-        dict(zip(SYMBOLS, sizes, strict=False)),
+        dict(zip(SYMBOLS, sizes, strict=True)),
         Call(T, reverse, lengths, resets, tensors[:states], tensors[states:]),
     )
 
 
-def _layer(ticket: str, tensors: list[Tensor], reverse: bool, lengths: Any, resets: Any) -> list[Tensor]:
+def _layer(
+    ticket: str, tensors: list[Tensor], reverse: bool, lengths: Any, resets: Any, T: int
+) -> list[Tensor]:
     kernel = _kernels[ticket]
-    arguments = tensors[1 : len(kernel.binding.shapes)]
-    sizes = kernel.binding.sizes([tensors[0].shape[1:], *(t.shape for t in arguments)])
+    sizes = kernel.step.sizes([t.shape[i < kernel.step.xs :] for i, t in enumerate(tensors)])
     assert sizes is not None
     with torch.autocast(tensors[0].device.type, enabled=False):
-        call = kernel.call(tensors, sizes, reverse, lengths, resets)
+        call = kernel.call(tensors, (), sizes, Order(T, reverse, lengths, resets))
     given = [*call.state, *call.inputs]
     keep = torch.is_grad_enabled() and any(t.requires_grad for t in given)
-    return torch.ops.rnnlg_cuda.scan(
-        ticket, [sizes[s] for s in SYMBOLS if s in sizes], *call[:4], given, keep
-    )[:-1]
+    return torch.ops.rnnlg_cuda.scan(ticket, [sizes.get(s, 0) for s in SYMBOLS], *call[:4], given, keep)[:-1]
 
 
 def _workspace(kernel: Kernel, sizes: Values, call: Call, keep: bool) -> Tensor:
     """Zeroed because here it is an output, and an operator's outputs must be repeatable."""
-    size = kernel.launcher.workspace_size(kernel.plan.layout("", sizes), call.T, sizes[BATCH]) if keep else 0
-    return call.state[0].new_zeros(size)
+    size = (
+        kernel.launcher.workspace_size(kernel.plan.layout("", sizes), call.T, call.state[0].shape[0])
+        if keep
+        else 0
+    )
+    return call.state[0].new_zeros(size, dtype=torch.float32)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
     (kernel, sizes, call), keep = _opened(*arguments[:-1]), arguments[-1]
     check_lengths(call.lengths, call.T)
-    try:
-        kernel.binding.confirm(sizes)
-    except Refusal as refusal:
-        raise BackendError(f"the compiled cell does not hold at this size: {refusal}") from None
     workspace = _workspace(kernel, sizes, call, keep)
-    if not first_use.passes(kernel, call, sizes):
-        raise BackendError(
-            "a compiled graph cannot go on without its cell's kernel; use use_backend('eager')"
-        )
-    return [*kernel.launcher.forward(kernel.layout(sizes), call, workspace if keep else None), workspace]
+    if cause := first_use.fault(kernel, call, sizes):
+        raise BackendError(f"a compiled graph cannot go on, because {cause}; use use_backend('eager')")
+    return [*kernel.forward(call, sizes, workspace if keep else None), workspace]
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
     kernel, sizes, call = _opened(*arguments[:-1])
     state = [s.new_empty(s.shape) for s in call.state]
-    return [*empty_outputs(call, kernel.plan.emit), *state, _workspace(kernel, sizes, call, arguments[-1])]
+    return [
+        *empty_outputs(kernel.plan.layout("", sizes), call),
+        *state,
+        _workspace(kernel, sizes, call, arguments[-1]),
+    ]
 
 
 def _backward(*arguments: Any) -> list[Tensor]:
     (kernel, sizes, call), (workspace, grads, needs) = _opened(*arguments[:-3]), arguments[-3:]
-    given, states = [d.contiguous() for d in grads], len(call.state)
+    given, states = [d if d is None else d.contiguous() for d in grads], len(call.state)
     found = kernel.launcher.backward(kernel.layout(sizes), call, workspace, given, needs[states:])
     return [d for d, need in zip(found, needs, strict=True) if need]
 
@@ -120,12 +119,12 @@ _scan = torch.library.custom_op(
 )
 _scan.register_fake(_fake_forward)
 _scan.register_autograd(_autograd, setup_context=_keep)
-_schema = f"({CALL}, Tensor workspace, Tensor[] grads, bool[] needs) -> Tensor[]"
+_schema = f"({CALL}, Tensor workspace, Tensor?[] grads, bool[] needs) -> Tensor[]"
 torch.library.custom_op(
     "rnnlg_cuda::scan_backward", _backward, mutates_args=(), schema=_schema
 ).register_fake(_fake_backward)
 torch.library.define(
     "rnnlg_cuda::scan_layer",
-    "(str ticket, Tensor[] tensors, bool reverse, Tensor? lengths, Tensor? resets) -> Tensor[]",
+    "(str ticket, Tensor[] tensors, bool reverse, Tensor? lengths, Tensor? resets, SymInt T) -> Tensor[]",
 )
 torch.library.impl("rnnlg_cuda::scan_layer", "CompositeImplicitAutograd", _layer)

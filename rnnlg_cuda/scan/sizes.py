@@ -7,14 +7,11 @@ reshapes, are then plain integers, and factorising gives the symbols back.
 from collections.abc import Mapping
 
 BATCH = 2**107 - 1
-SOURCES = (2**61 - 1, 2**89 - 1)  # a cell may attend over two sequences
+SOURCES = (2**127 - 1, 2**89 - 1)  # a cell may attend over two sequences
+SYMBOLS = (BATCH, *SOURCES)
 
 Shape = tuple[int, ...]
 Values = Mapping[int, int]  # a real size for each symbol
-
-
-class Refusal(Exception):
-    """The cell cannot be compiled. The message continues "the cell is not fused, because ..."."""
 
 
 def evaluate(size: int, values: Values) -> int:
@@ -29,17 +26,8 @@ def concrete(shape: Shape, values: Values) -> Shape:
     return tuple(evaluate(size, values) for size in shape)
 
 
-def of_one_row(shape: Shape) -> Shape:
-    return concrete(shape, {BATCH: 1})
-
-
-def batches(shape: Shape) -> int:
-    """How many times the batch size is a factor of the number of elements."""
-    return sum((size % BATCH == 0) + (size % BATCH**2 == 0) for size in shape if size)
-
-
 def varies(size: int) -> bool:
-    return size != 0 and any(size % symbol == 0 for symbol in (BATCH, *SOURCES))
+    return size != 0 and any(size % symbol == 0 for symbol in SYMBOLS)
 
 
 def text(size: int) -> str:

@@ -26,16 +26,38 @@ def test_weights_are_packed_once_and_follow_a_state_dict(name, weights, least, m
     layer = freeze(nn.Scan(getattr(cells, name)(5, 19)), weights)
     other = randomised(deepcopy(layer.cell), 0.1)
     with mock.patch.object(frozen, "pack", wraps=frozen.pack) as pack, torch.no_grad():
-        layer(torch.randn(1, 1, 5))
+        layer(torch.randn(1, 2, 5))
         count = pack.call_count
         layer.cell.load_state_dict(other.state_dict())
-        for T, B in [(1, 1), (6, 3), (3, 20)]:
+        for T, B in [(1, 2), (6, 3), (3, 20)]:
             x = torch.randn(T, B, 5)
             found = layer(x)[0]
             expected = own_loop(freeze(other, None), x, other.initial_state(x[0]))[0]
             assert_close(found, expected, most)
         assert (found - expected).norm() >= least * expected.norm()
     assert pack.call_count == 2 * count > 0
+
+
+@pytest.mark.parametrize("weights", ["float32", "int8"])
+def test_every_kind_of_write_is_followed(weights):
+    layer, x = freeze(nn.Scan(cells.PeepholeLSTM(5, 19)), weights), torch.randn(3, 2, 5)
+    weight = layer.cell.gates.weight
+
+    def follows():
+        expected = own_loop(layer.cell, x, layer.cell.initial_state(x[0]))[0]
+        assert_close(layer(x)[0], expected, 5e-5 if weights == "float32" else 3e-2)
+
+    with torch.no_grad():
+        follows()
+        weight.data.mul_(-2)
+        follows()
+        with torch.inference_mode():
+            weight.mul_(-0.5)
+        follows()
+        view = weight.detach().numpy()
+        follows()
+        view[:40] *= -3
+        follows()
 
 
 def test_a_frozen_scan_refuses_to_train():

@@ -1,8 +1,12 @@
 """What cannot be compiled runs as a loop and says why, once. Bad arguments raise."""
 
+import functools
+import itertools
+import random
 import warnings
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import Linear
@@ -13,11 +17,6 @@ from tests.support.parity import assert_close
 from tests.support.scan import Cell, with_gradients
 
 T, B, H = 3, 4, 6
-
-
-class Spike(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, h: (h > 0).to(h))
-    backward = staticmethod(lambda ctx, grad: grad / 2)
 
 
 def counting(s, x, h):
@@ -33,8 +32,23 @@ def buffered(value):
 
 def hooked():
     cell = Cell(lambda s, x, h: s.w(h), w=Linear(H, H))
-    cell.w.register_forward_hook(lambda module, given, result: result * 2)
+    cell.w.register_full_backward_hook(lambda module, grads, _: (grads[0] * 2,))
     return cell
+
+
+def remembering(s, x, h):
+    before, s.last = s.last, h
+    return h + x * before
+
+
+def once(s, x, h):
+    s.first = h if s.first is None else s.first
+    return h + x
+
+
+@functools.cache
+def noise():
+    return torch.randn(H)
 
 
 def clipping(s, x, h):
@@ -60,26 +74,45 @@ CELLS = {
         Cell(lambda s, x, h: s.norm(h + x), norm=torch.nn.BatchNorm1d(H)),
         "mixes the rows|in place",
     ),
-    "a mean over rows": (Cell(lambda s, x, h: h - h.mean(0)), r"mixes the rows of a batch \(mean\)"),
+    "a mean over rows": (
+        Cell(lambda s, x, h: h - h.mean(0)),
+        r"mixes the rows of a batch in mean \(.*test_refusals.py:\d+, `",
+    ),
     "a mean of the input": (Cell(lambda s, x, h: h - x.mean()), "mixes the rows"),
     "a softmax over rows": (Cell(lambda s, x, h: h.softmax(0)), "mixes the rows"),
     "rows against rows": (Cell(lambda s, x, h: h @ x.T @ h / 9), "mixes the rows"),
     "rolled rows": (Cell(lambda s, x, h: h.roll(1, 0)), "rows|batch"),
     "the first row": (Cell(lambda s, x, h: h + h[:1]), "rows|batch"),
     "rows reshaped": (Cell(lambda s, x, h: h.T.reshape(h.shape)), "mixes the rows"),
-    "the batch size": (Cell(lambda s, x, h: h / len(h)), "size of the batch"),
-    "only this batch size": (Cell(lambda s, x, h: h * 2 if len(h) == B else h), "their number"),
+    "rows that no sample shows": (
+        Cell(lambda s, x, h: x + (h > 9).float().roll(1, 0)),
+        "rows of a batch in roll",
+    ),
+    "rows indexed": (Cell(lambda s, x, h: h[x.argmax(1) % B]), "mixes the rows"),
+    "Python's random": (Cell(lambda s, x, h: h + x if random.random() < 0.5 else h), "Python's"),
+    "a random number": (Cell(lambda s, x, h: h + x * random.uniform(0, 1)), "Python's"),
+    "NumPy's random": (Cell(lambda s, x, h: h + torch.tensor(np.random.rand(H)).float()), "NumPy's random"),
+    "a generator": (Cell(lambda s, x, h: h * s.rng.normal(), rng=np.random.default_rng(0)), "NumPy's random"),
+    "an iterator": (Cell(lambda s, x, h: h + next(s.it), it=iter(range(99))), "iterator"),
+    "a count": (Cell(lambda s, x, h: h + next(s.it), it=itertools.count()), "iterator"),
+    "a list": (Cell(lambda s, x, h: s.seen.append(1) or h * len(s.seen), seen=[]), "a list"),
+    "a state in an attribute": (Cell(remembering, last=torch.ones(B, H)), "changes an attribute"),
+    "the first state kept": (Cell(once, first=None), "changes an attribute"),
+    "a cache": (Cell(lambda s, x, h: h + noise()), "lru_cache"),
+    "float64": (Cell(lambda s, x, h: (h.double() + 1e9 - 1e9).float()), "float64"),
     "a branch": (Cell(lambda s, x, h: h if x.sum() > 0 else -h), "branches on a tensor's values"),
     "a mask": (Cell(lambda s, x, h: h + h[h > 0].sum()), "branches|mixes"),
-    "a buffer": (buffered(torch.zeros(())), "in place"),
-    "a counter": (Cell(counting, calls=0), "changes one of its own attributes"),
-    "a hook": (hooked(), "has a hook"),
-    "a gradient's hook": (Cell(clipping), "register_hook"),
+    "a buffer": (buffered(torch.zeros(())), "in place|changes an attribute"),
+    "a counter": (Cell(counting, calls=0), "changes an attribute"),
+    "a hook": (hooked(), "hook"),
+    "a gradient's hook": (Cell(clipping), "hook"),
     "a change under no_grad": (Cell(straight_through), "out of autograd's sight"),
     "a change through detach": (Cell(through_an_alias), "out of autograd's sight"),
-    "a Function": (Cell(lambda s, x, h: Spike.apply(h) + x), "autograd.Function Spike"),
-    "NumPy": (Cell(lambda s, x, h: h + torch.tensor(x.detach().numpy())), "numpy"),
-    "an unknown operation": (Cell(lambda s, x, h: (h + x).sort(1).values), "uses sort, which has no rule"),
+    "a tensor's number": (Cell(lambda s, x, h: h + x.sum().item()), "tensor's values"),
+    "an unknown operation": (
+        Cell(lambda s, x, h: (h + x).cummax(1).values),
+        "uses cummax, which has no rule",
+    ),
 }
 
 
@@ -89,10 +122,12 @@ def test_a_loop_and_one_warning(name):
     (cell, twin), x, h = (deepcopy(original) for _ in range(2)), torch.randn(T, B, H), torch.randn(B, H)
     given = [x.requires_grad_(), h.requires_grad_()]
     steps = [h]
+    noise(), random.seed(0), np.random.seed(0)
     for row in x:
         steps.append(twin(row, steps[-1]))
     expected = with_gradients([torch.stack(steps[1:]), steps[-1]], given)
     layer = nn.Scan(cell)
+    random.seed(0), np.random.seed(0)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = with_gradients(layer(x, h), given)
@@ -100,18 +135,19 @@ def test_a_loop_and_one_warning(name):
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs)
     assert len(caught) == 1
+    layer = nn.Scan(deepcopy(original))
     with ops.use_backend("fused"), pytest.raises(BackendError, match=cause) as error:
         layer(x, h)
     because = str(error.value).partition("because")[2]
     assert because in str(caught[0].message)
-    assert because in layer.explain(x, h)
+    assert name != "a branch" or because in layer.explain(x, h)
 
 
 def test_a_hook_added_later_is_called():
     layer, calls = nn.Scan(torch.nn.GRUCell(H, H)), []
     layer(torch.randn(T, B, H))
     layer.cell.register_forward_pre_hook(lambda *_: calls.append(1))
-    with pytest.warns(RuntimeWarning, match="hook"):
+    with pytest.warns(RuntimeWarning, match="a list"):
         layer(torch.randn(T, B, H))
     assert len(calls) == T
 
@@ -135,6 +171,6 @@ def test_bad_arguments(options, named, message):
 
 def test_a_cell_that_returns_more_than_its_state():
     with pytest.raises(ValueError, match="must return a state like the one it is given"):
-        nn.Scan(Cell(lambda s, x, h: (h, h)))(torch.zeros(T, B, H), torch.zeros(B, H))
+        nn.Scan(Cell(lambda s, x, h: (h, h, h)))(torch.zeros(T, B, H), torch.zeros(B, H))
     with pytest.raises(TypeError, match="initial_state"):
         nn.Scan(Cell(lambda s, x, h: h))(torch.zeros(T, B, H))

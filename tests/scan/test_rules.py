@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from rnnlg_cuda import nn
-from rnnlg_cuda.scan import rules
+from rnnlg_cuda.scan.graph import lower as rules
 from tests.support.scan import Cell, check
 
 WIDTH = 18
@@ -23,6 +23,14 @@ def assigned(a, b):
     a[:, 3:8], a[:, -1] = b[:, :5], 0.5
     a[:, :2].zero_()
     return a.mul_(b)
+
+
+def put(a, b):
+    a = a.clone()
+    a[b > 0], a[:, 1::4] = 0.5, b[:, :5]
+    a[torch.arange(len(a)), b.argmax(1)] = b[:, 0]
+    a[:, torch.tensor([7, 2])] = b[:, :2]
+    return a
 
 
 def learnt(t, *shape):
@@ -81,7 +89,28 @@ OPERATIONS = [
     lambda a, b: torch.zeros_like(a) + torch.ones_like(a) * b + torch.full_like(a, 0.3) + a.clone().fill_(2),
     lambda a, b: a.new_zeros(a.shape) + a.new_ones(WIDTH) * b + a.new_full(a.shape, 0.3) + a[...],
     lambda a, b: a.unfold(1, 4, 3) + grid(b).unfold(1, 2, 1).flatten(1)[:, :20].view(-1, 5, 4),
+    lambda a, b: (a / 3).tan() + (a / 3).asin() * (b / 3).acos() + a.atan() + a.atan2(b + 0.2) + a.erfc(),
+    lambda a, b: a.asinh() + (b + 4).acosh() + (a / 3).atanh() + (b / 5 + 0.5).logit() + a.xlogy(b + 3),
+    lambda a, b: (
+        a.fmod(0.7) + (a / 3).frac() + (b / 7).round(decimals=1) + a.detach() // 0.75 + F.hardshrink(b)
+    ),
+    lambda a, b: a.nan_to_num() + a.isinf() + a.detach().heaviside(b.detach()) + b.argmin(1, True),
+    lambda a, b: (a.long() << 2) + (b.long() >> 1) + a,
+    lambda a, b: grid(a).tril(1) + grid(b).triu() + grid(a).diagonal(1, 1, 2).diag_embed().repeat(1, 1, 2),
+    lambda a, b: (
+        a.scatter(1, order(a)[None, :7].expand(len(a), 7) + 1, b[:, :7]) + b.scatter_add(1, a.abs().long(), a)
+    ),
+    lambda a, b: a.index_add(1, order(a) + 1, b, alpha=2) + b.index_fill(1, order(a), 0.3),
+    lambda a, b: F.embedding(a.abs().long(), learnt(a, 3, 2)).sum(2) + grid(b)[:, order(b) % 3, order(b) % 6],
+    lambda a, b: torch.addmv(a[:, 0], b, learnt(a, WIDTH))[:, None],
+    lambda a, b: torch.add(*a.sort(dim=1, descending=True, stable=True)) + F.one_hot(b.argmax(1), WIDTH),
+    lambda a, b: (
+        torch.add(*(a + learnt(a, WIDTH) / 9).topk(3))
+        + (b + learnt(b, WIDTH) / 9).topk(9, 1, False)[0][:, 6:]
+    ),
+    lambda a, b: a + F.one_hot(b.argmax(1), WIDTH).float().multinomial(1),
     assigned,
+    put,
 ]
 GROUPS = [OPERATIONS[start : start + 12] for start in range(0, len(OPERATIONS), 12)]
 ON_THE_GRID = torch.tensor([-2, -1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5, 2])
@@ -115,4 +144,5 @@ def test_every_rule_is_tried():
         for group in GROUPS:
             cell, *arguments = cell_and_arguments(group)
             assert "Source" in nn.Scan(cell).explain(*arguments)
-    assert [name for name, rule in rules.RULES.items() if rule not in used] == []
+    # These take no tensor with rows, so only a number in the state brings them into a graph.
+    assert [name for name, rule in rules.RULES.items() if rule not in used] == ["scalar_tensor", "dot"]

@@ -45,7 +45,7 @@ def test_plain_attributes_are_read_again(emitter):
 def test_new_sizes_and_temperatures_compile_nothing(emitter):
     layer = nn.Scan(cells.AttentionLSTM(5, H)).to(emitter.device)
     paths = set()
-    for steps, rows, length in [(3, 2, 4), (1, 1, 1), (5, H, H), (2, 5, 5), (2, 9, 35)]:
+    for steps, rows, length in [(3, 2, 4), (1, 1, 3), (5, H, H), (2, 5, 5), (2, 9, 35)]:
         arguments = torch.randn(steps, rows, 5), tuple(torch.randn(2, rows, H)), *sources(rows, length, H)
         check(layer, *arguments, device=emitter.device)
         x, _, *context = arguments
@@ -154,6 +154,23 @@ def test_batch_first_and_strided_arguments(emitter):
     expected = own_loop(cell, x.transpose(0, 1), h, lengths=[4, 2, 3], resets=resets.T)
     assert_close(output.transpose(0, 1), expected[0])
     assert_close(last, expected[1])
+
+
+def test_a_batch_merged_with_heads_or_with_itself(emitter):
+    def step(s, x, h, keys, table):
+        x, h = s.w(torch.cat([x, h])).chunk(2)
+        found, _ = s.attention(h[:, None], keys, keys)
+        return (found[:, 0] + x @ table + keys.roll(1, 0)[:, 0].detach() * 0).tanh()
+
+    cell = Cell(step, w=Linear(6, 6), attention=torch.nn.MultiheadAttention(6, 2, batch_first=True))
+    x, h, keys, table = (
+        t.to(emitter.device)
+        for t in (torch.randn(T, 6, 6), torch.randn(6, 6), torch.randn(6, 4, 6), torch.randn(6, 6))
+    )
+    expected = h
+    for row in x:
+        expected = cell.to(emitter.device)(row, expected, keys, table)
+    assert_close(nn.Scan(cell)(x, h, keys, table)[1], expected)
 
 
 def test_the_persons_names_stay_out_of_the_source(emitter):

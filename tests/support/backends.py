@@ -50,7 +50,7 @@ def gpu_back_end_on_cpu():
         mock.patch.dict(backends.PACKAGES, cpu=gpu.__name__),
         mock.patch.object(gpu, "problem", lambda: None),
         mock.patch.object(first_use, "verdict", lambda *_: None),
-        mock.patch.object(first_scan, "passes", lambda *_: True),
+        mock.patch.object(first_scan, "fault", lambda *_: None),
         mock.patch.object(records, "card_name", lambda device: "the host"),
         mock.patch.object(records, "_code_version", lambda: "emulated"),  # the real one asks CuPy and NVRTC
         pinned("fixed"),

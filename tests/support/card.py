@@ -10,7 +10,7 @@ from rnnlg_cuda.ops import first_use
 from rnnlg_cuda.scan import first_use as first_scan
 from tests.support import backends, emulation
 
-REAL = first_use.verdict, choices.keep_for_shape, first_scan.passes
+REAL = first_use.verdict, choices.keep_for_shape, first_scan.fault
 
 
 def forget():
@@ -28,7 +28,7 @@ def new_card(folder, setting="fixed", **emulation_options):
         stack.enter_context(emulation.emulating(**emulation_options))
         stack.enter_context(mock.patch.object(first_use, "verdict", REAL[0]))
         stack.enter_context(mock.patch.object(choices, "keep_for_shape", REAL[1]))
-        stack.enter_context(mock.patch.object(first_scan, "passes", REAL[2]))
+        stack.enter_context(mock.patch.object(first_scan, "fault", REAL[2]))
         stack.enter_context(mock.patch.object(records, "folder", lambda: folder))
         stack.enter_context(mock.patch.dict(os.environ, {choices.SWITCH: setting}))
         forget()

@@ -67,6 +67,21 @@ inline void store_at(float* place, float value) { *place = value; }
 #define sinf __builtin_sinf
 #define cosf __builtin_cosf
 #define powf __builtin_powf
+#define fmodf __builtin_fmodf
+#define exp2f __builtin_exp2f
+#define log2f __builtin_log2f
+#define log10f __builtin_log10f
+#define erfcf __builtin_erfcf
+#define tanf __builtin_tanf
+#define asinf __builtin_asinf
+#define acosf __builtin_acosf
+#define atanf __builtin_atanf
+#define atan2f __builtin_atan2f
+#define sinhf __builtin_sinhf
+#define coshf __builtin_coshf
+#define asinhf __builtin_asinhf
+#define acoshf __builtin_acoshf
+#define atanhf __builtin_atanhf
 #define floorf __builtin_floorf
 #define rsqrtf(x) (1.f / __builtin_sqrtf(x))
 #define sqrtf __builtin_sqrtf

@@ -1,5 +1,6 @@
 """A Hypothesis strategy for cells: a random list of operations, each on earlier values."""
 
+import dataclasses
 import math
 import random
 
@@ -37,6 +38,34 @@ UNARY += [
     lambda a: a.cumsum(dim=1) / 4,
     lambda a: a.detach() * a.sigmoid(),
 ]
+# Numbers far from 1, which each brings back.
+EXTREME = [
+    lambda a: (a * 1e30).tanh() + (a * 1e-30) * 1e30,
+    lambda a: ((a.sigmoid() + 1) * 1e-38).log() / 80,
+    lambda a: (a.tanh() * 3 - 92).exp().log() / 90,
+    lambda a: torch.cat([a, torch.full_like(a, -math.inf)], dim=1).softmax(dim=1)[:, : a.shape[1]],
+    lambda a: torch.lerp(a - 1e9, a, torch.ones_like(a)),
+    lambda a: (a.tanh() * 200).sigmoid() + F.softplus(a.tanh() * 200) / 200,
+]
+CONSTANT = [
+    lambda a: a * torch.zeros_like(a).softmax(dim=1),
+    lambda a: a + torch.ones_like(a).cumsum(dim=1).amax(dim=1, keepdim=True) / 30,
+    lambda a: a * torch.linspace(-1, 1, a.shape[1], dtype=a.dtype, device=a.device),
+    lambda a: torch.full_like(a, 0.3) * a.new_tensor(1.5) + a,
+    lambda a: torch.zeros_like(a),
+    lambda a: a.new_ones(len(a), 3).log_softmax(dim=1),
+]
+# Of two (B,1) tensors of int64, which may be beyond a float's range of whole numbers.
+INTEGER = [
+    lambda i, j: i + j,
+    lambda i, j: i * 31 - j,
+    lambda i, j: i // (j % 7 + 1) - i % -5,
+    lambda i, j: torch.where(i > j, i - j, j ^ i),
+    lambda i, j: (i >> 3) | (j & 255),
+    lambda i, j: torch.maximum(i, -j).int().long(),
+    lambda i, j: (i % 2 == 0).long() + j.to(torch.uint8),
+    lambda i, j: torch.cat([i, j, i], dim=1).cumsum(dim=1).amin(dim=1, keepdim=True),
+]
 BINARY = [torch.add, torch.sub, torch.mul, torch.maximum, torch.minimum]
 BINARY += [
     lambda a, b: a / (b * b + 1),
@@ -57,10 +86,30 @@ KINDS = ["unary", "binary"] * 3 + [
     "norm",
 ]
 KINDS += ["additive", "dot", "dropout", "zoneout", "lstm", "gru"]
+KINDS += ["extreme", "constant", "setting", "integer", "integer", "embedding", "gather", "scatter", "permute"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    first: torch.Tensor
+    rest: list
+
+
+# How a state is nested: from a list of its tensors, and back. Keys sort as they come.
+NESTINGS = [
+    (tuple, list),
+    (lambda parts: (parts[0], [tuple(parts[1:]), None]), lambda state: [state[0], *state[1][0]]),
+    (
+        lambda parts: {"a": parts[0], "b": {"c": list(parts[1:])}},
+        lambda state: [state["a"], *state["b"]["c"]],
+    ),
+    (lambda parts: Memory(parts[0], list(parts[1:])), lambda state: [state.first, *state.rest]),
+]
 
 
 class RandomCell(torch.nn.Module):
-    """Its context is a vector (B,C), sources (B,S,E) and their mask."""
+    """Its context is a vector (B,C), sources (B,S,E) and their mask. Its x is floats (B,I) and an int64
+    (B,1), and its state ends with an int64 (B,1)."""
 
     def __init__(self, kinds, seed):
         super().__init__()
@@ -70,6 +119,7 @@ class RandomCell(torch.nn.Module):
         self.state_sizes = rng.choices(WIDTHS, k=rng.randint(1, 3))
         self.parts, self.vectors, self.steps = torch.nn.ModuleList(), torch.nn.ParameterList(), []
         self.masks = None  # of the draws, when the test's own loop replays them
+        (self.nested, self.flattened), self.gain, self.turns, self.squash = rng.choice(NESTINGS), 0.7, 3, True
         widths = [self.sizes["C"], self.sizes["I"], *self.state_sizes]
         for kind in kinds:
             a = len(widths) - 1 if rng.random() < 0.6 else rng.randrange(len(widths))
@@ -102,11 +152,35 @@ class RandomCell(torch.nn.Module):
         return F.dropout(a, rate, self.training) if self.masks is None else a * next(self.masks) / (1 - rate)
 
     def made(self, kind, A, B, rng):
-        """A function of (the cell, a, b, the sources, their mask), and the width of its result."""
+        """A function of (the cell, a, b, the sources, their mask, the integers), and its result's width."""
         N, E, Linear = rng.choice(WIDTHS), self.sizes["E"], torch.nn.Linear
         match kind:
-            case "unary":
-                f = rng.choice(UNARY)
+            case "setting":
+                return lambda s, a, *_: (a.tanh() if s.squash else a) * s.gain + s.turns / 10, A
+            case "integer":
+                f = rng.choice(INTEGER)
+
+                def count(s, a, b, sources, mask, integers):
+                    integers.append(f(integers[-1], integers[-2]))
+                    return a + (integers[-1] % 5 - s.turns) / 4
+
+                return count, A
+            case "embedding":
+                n = self.part(torch.nn.Embedding(B + 1, N, padding_idx=rng.choice([None, 0])))
+                which = rng.choice([0, -1])
+                return lambda s, a, *rest: s.parts[n](rest[-1][which][:, 0] % (B + 1)), N
+            case "gather":
+                return lambda s, a, *rest: a.gather(
+                    1, (rest[-1][-1] + torch.arange(N, device=a.device) ** 2) % A
+                ), N
+            case "scatter":
+                places = lambda a, integers: (integers[-1] + torch.arange(A, device=a.device) ** 2) % B  # noqa: E731
+                return lambda s, a, b, *rest: b.scatter_add(1, places(a, rest[-1]), a / A), B
+            case "permute":
+                order = rng.sample(range(A), A)
+                return lambda s, a, *_: a[:, order].flip(1), A
+            case "unary" | "extreme" | "constant":
+                f = rng.choice({"unary": UNARY, "extreme": EXTREME, "constant": CONSTANT}[kind])
                 return lambda s, a, *_: f(a), f(torch.ones(1, A)).shape[1]
             case "binary":
                 f, fit = rng.choice(BINARY), self.fitting(B, B if 1 in (A, B) else A)
@@ -142,7 +216,7 @@ class RandomCell(torch.nn.Module):
             case "additive" | "dot":
                 keys, query, v = self.part(Linear(E, N)), self.part(Linear(A, N)), self.vector(N)
 
-                def attend(s, a, b, sources, mask):
+                def attend(s, a, b, sources, mask, _):
                     k, q = s.parts[keys](sources), s.parts[query](a)
                     scores = (
                         (k @ q[:, :, None])[..., 0]
@@ -166,11 +240,12 @@ class RandomCell(torch.nn.Module):
         return lambda s, a, b, *_: s.parts[n](a, b), B
 
     def forward(self, x, state, vector, *memory):
-        values = [vector, x, *state]
+        *floats, integer = self.flattened(state)
+        values, integers = [vector, x[0], *floats], [x[1], integer]
         for step, a, b in self.steps:
-            values.append(step(self, values[a], values[b], *memory))
+            values.append(step(self, values[a], values[b], *memory, integers))
         first, *others = (fit(self, values[pick]) for pick, fit in self.ends)
-        return (first.tanh(), *(other.clamp(-3, 3) for other in others))
+        return self.nested([first.tanh(), *(other.clamp(-3, 3) for other in others), integers[-1]])
 
 
 cells = st.builds(

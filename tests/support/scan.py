@@ -1,5 +1,6 @@
 """Holds `Scan` to a cell's own loop in float64, which runs one row at a time and shares no code with it."""
 
+import dataclasses
 from copy import deepcopy
 
 import pytest
@@ -34,38 +35,56 @@ class Cell(torch.nn.Module):
         return self.step(self, *arguments)
 
 
+def _parts(tree):
+    if dataclasses.is_dataclass(tree):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return (
+        dict(enumerate(tree)) if isinstance(tree, tuple | list) else tree if isinstance(tree, dict) else None
+    )
+
+
 def flat(tree):
-    if isinstance(tree, tuple | list):
-        return [tensor for part in tree for tensor in flat(part)]
+    if (parts := _parts(tree)) is not None:
+        return [tensor for key in sorted(parts) for tensor in flat(parts[key])]
     return [tree] if isinstance(tree, torch.Tensor) else []
 
 
 def mapped(function, tree):
-    if not isinstance(tree, tuple | list):
+    if (parts := _parts(tree)) is None:
         return function(tree) if isinstance(tree, torch.Tensor) else tree
-    parts = [mapped(function, part) for part in tree]
-    return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    parts = {key: mapped(function, part) for key, part in parts.items()}
+    if isinstance(tree, dict) or dataclasses.is_dataclass(tree):
+        return type(tree)(**parts)
+    return type(tree)(*parts.values()) if hasattr(tree, "_fields") else type(tree)(parts.values())
 
 
-def own_loop(cell, x, state, *context, lengths=None, resets=None, reverse=False, emit=(0,), before=None):
-    """The outputs, and then the last state. `before(cell, t, b)` is called ahead of each step."""
-    (T, B), rows = x.shape[:2], []
-    for b in range(B):
+def own_loop(
+    cell, x, state, *context, lengths=None, resets=None, reverse=False, emit=(0,), before=None, steps=None
+):
+    """The outputs, and then the last state. `before(cell, t, b)` is called ahead of each step. With
+    `emit=None` the cell returns (output, state)."""
+    T, rows = steps or len(flat(x)[0]), []
+    for b in range(len(flat(state)[0])):
         row, given = mapped(lambda t, b=b: t[b : b + 1], (state, context))
-        outputs = [[torch.zeros_like(flat(row)[i]) for i in emit] for _ in range(T)]
+        outputs = {}
         for t in range(T if lengths is None else int(lengths[b]))[:: -1 if reverse else 1]:
             if before:
                 before(cell, t, b)
             row = mapped(torch.zeros_like, row) if resets is not None and resets[t, b] else row
-            row = cell(x[t, b : b + 1], row, *given)
-            outputs[t] = [flat(row)[i] for i in emit]
-        rows.append([*map(torch.stack, zip(*outputs, strict=True)), *flat(row)])
-    return [torch.cat(parts, dim=int(i < len(emit))) for i, parts in enumerate(zip(*rows, strict=True))]
+            row = cell(mapped(lambda whole, t=t, b=b: whole[t, b : b + 1], x), row, *given)
+            outputs[t], row = (flat(row[0]), row[1]) if emit is None else ([flat(row)[i] for i in emit], row)
+        rows.append((outputs, flat(row)))
+    some = next((y for outputs, _ in rows for y in outputs.values()), None) or [rows[0][1][i] for i in emit]
+    blank = [torch.zeros_like(y) for y in some]
+    steps = [[outputs.get(t, blank)[k] for outputs, _ in rows] for k in range(len(blank)) for t in range(T)]
+    outputs = [torch.stack([torch.cat(step) for step in steps[k : k + T]]) for k in range(0, len(steps), T)]
+    return outputs + [torch.cat(parts) for parts in zip(*(last for _, last in rows), strict=True)]
 
 
 def with_gradients(results, inputs):
     random = torch.Generator().manual_seed(1)
-    loss = sum((y * torch.randn(y.shape, generator=random).to(y)).sum() for y in results)
+    weights = [torch.randn(y.shape, generator=random) for y in results]
+    loss = sum((y * w.to(y)).sum() for y, w in zip(results, weights, strict=True))
     learnt = [t for t in inputs if t.requires_grad]
     if not loss.requires_grad:
         return [*results, *map(torch.zeros_like, learnt)]
@@ -79,21 +98,39 @@ def leaves(arguments, device, dtype):
     return mapped(leaf, arguments)
 
 
-def check(layer, *arguments, lengths=None, resets=None, device="cpu", tolerance=5e-5, before=None):
+def check(
+    layer,
+    *arguments,
+    lengths=None,
+    resets=None,
+    device="cpu",
+    tolerance=5e-5,
+    before=None,
+    pair=False,
+    steps=None,
+):
     """Every result and gradient. `layer` is a `Scan` or a cell; `arguments` are x, state and context."""
     layer = (layer if isinstance(layer, nn.Scan) else nn.Scan(layer)).to(device)
     given = leaves(arguments, device, torch.float32)
     found = with_gradients(
-        flat(layer(*given, lengths=lengths, resets=resets)), [*flat(given), *layer.parameters()]
+        flat(layer(*given, lengths=lengths, resets=resets, steps=steps)), [*flat(given), *layer.parameters()]
     )
-    cell, given = deepcopy(layer.cell).to("cpu", torch.float64), leaves(arguments, "cpu", torch.float64)
+    double, given = deepcopy(layer).to("cpu", torch.float64), leaves(arguments, "cpu", torch.float64)
     emit = (layer.emit,) if isinstance(layer.emit, int) else layer.emit
     with ops.use_backend("eager"):
         results = own_loop(
-            cell, *given, lengths=lengths, resets=resets, reverse=layer.reverse, emit=emit, before=before
+            double.cell,
+            *given,
+            lengths=lengths,
+            resets=resets,
+            reverse=layer.reverse,
+            emit=None if pair else emit,
+            before=before,
+            steps=steps,
         )
-        expected = with_gradients(results, [*flat(given), *cell.parameters()])
+        expected = with_gradients(results, [*flat(given), *double.parameters()])
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert theirs.is_floating_point() or (ours.dtype == theirs.dtype and ours.cpu().equal(theirs)), number
         assert_close(ours, theirs, tolerance, f"{'result' if number < len(results) else 'gradient'} {number}")
 
 

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from rnnlg_cuda import nn
 from rnnlg_cuda.core.layers import Dense, Stack
 from rnnlg_cuda.core.network import Inputs, Losses, Network, Tensors, embedding_table
 from rnnlg_cuda.core.texts import padded
 from rnnlg_cuda.families.handwriting.mixture import PARTS, log_density, mixture_of
 from rnnlg_cuda.families.handwriting.options import PenArchitecture
 from rnnlg_cuda.families.handwriting.window import WindowCell
+from rnnlg_cuda.nn.scan import BuiltInScan
 from rnnlg_cuda.ops.lengths import within
 from rnnlg_cuda.text import EOS, Ids, Sizes
 
@@ -41,7 +41,7 @@ class Handwriter(Network):
         super().__init__(sizes, architecture)
         H, E, self.architecture = self.hidden, -(-self.hidden // 2), architecture
         self.characters = embedding_table(sizes.vocabulary, E, spread=1)
-        self.first = nn.Scan(WindowCell(E, H, architecture.gaussians), emit=(0, 3))
+        self.first = BuiltInScan(WindowCell(E, H, architecture.gaussians), WindowCell.AXES, emit=(0, 3))
         self.rest = torch.nn.ModuleList(Stack("lstm", 3 + E + H, H) for _ in range(architecture.layers - 1))
         self.output = Dense(architecture.layers * H, PARTS * architecture.components)
 

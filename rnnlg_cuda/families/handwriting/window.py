@@ -21,6 +21,8 @@ FIRST_STEP = -2.0  # softplus gives 0.13 characters a point, which is about the 
 class WindowCell(torch.nn.Module):
     """The state is (h, c, κ, w). The context is the characters (B,S,E), and their centres u + ½ (B,S)."""
 
+    AXES = ("B",) * 5 + ("BS",) * 2
+
     def __init__(self, E: int, H: int, K: int) -> None:
         super().__init__()
         self.lstm, self.to_window = torch.nn.LSTMCell(3 + E, H), torch.nn.Linear(H, 3 * K)

@@ -15,6 +15,8 @@ from rnnlg_cuda.core.network import Tensors
 class AlignerCell(torch.nn.Module):
     """The state is (h, c, z, α). The context is the records m and their keys (B,S,H), and log p (B,S)."""
 
+    AXES = ("B",) * 4 + ("BS",) * 4
+
     def __init__(self, H: int) -> None:
         super().__init__()
         self.query, self.score = torch.nn.Linear(2 * H, H, bias=False), torch.nn.Linear(H, 1, bias=False)

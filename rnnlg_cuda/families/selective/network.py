@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding, logsigmoid
 
-from rnnlg_cuda import nn
 from rnnlg_cuda.core.layers import Dense, Stack
 from rnnlg_cuda.core.network import Inputs, Losses, Tensors, dropped, embedding_table
 from rnnlg_cuda.core.texts import TextGenerator
@@ -23,6 +22,7 @@ from rnnlg_cuda.core.tokens import Batch, TokenGenerator, Unrolled
 from rnnlg_cuda.families.selective.aligner import AlignerCell
 from rnnlg_cuda.families.selective.codec import Table
 from rnnlg_cuda.families.selective.options import SelectiveArchitecture
+from rnnlg_cuda.nn.scan import BuiltInScan
 from rnnlg_cuda.ops.dropout_mask import dropout_mask
 from rnnlg_cuda.ops.lengths import within
 from rnnlg_cuda.text import Sizes
@@ -43,7 +43,7 @@ class Selective(TextGenerator):
         self.names, self.values = embedding_table(sizes.slots, H), embedding_table(sizes.features, H)
         self.encoder = Stack("lstm", H, H, bidirectional=True)
         self.selector = torch.nn.ModuleList([Dense(H, H), Dense(H, 1)] * (architecture.selector != "none"))
-        self.keys, self.decoder = Dense(H, H), nn.Scan(AlignerCell(H), emit=(0, 2, 3))
+        self.keys, self.decoder = Dense(H, H), BuiltInScan(AlignerCell(H), AlignerCell.AXES, emit=(0, 2, 3))
         self.readout, self.to_names = Dense(3 * H, H), Dense(H, sizes.slots)
 
     def inputs(self, conditions: Sequence[Table]) -> Inputs:

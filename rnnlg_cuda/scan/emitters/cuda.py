@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 
 from rnnlg_cuda.kernels.signatures.scan import AREAS, GRADS, KEPT, ROW, SHARED, TOKEN
-from rnnlg_cuda.scan import sizes, text
-from rnnlg_cuda.scan.nests import Nest, Store, Value
-from rnnlg_cuda.scan.plan import Plan
+from rnnlg_cuda.scan import sizes
+from rnnlg_cuda.scan.emitters import text
+from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
+from rnnlg_cuda.scan.planning.nests import Nest, Store, Value
+from rnnlg_cuda.scan.planning.plan import Plan, width_of
 
 BARRIER = "__syncthreads();"
 FEW = 16  # with no more results than this, a reduction gives each a warp
@@ -21,13 +23,13 @@ def source(plan: Plan) -> str:
 
 def _tensors(plan: Plan, backward: bool) -> Iterator[tuple[str, int, int, str]]:
     """Each one's role, slot, kind and width."""
-    state = plan.lowered.state
-    tensors = [("state", i, ROW, x) for i, x in enumerate(state)]
-    tensors += [("output", k, TOKEN, state[i]) for k, i in enumerate(plan.emit)]
+    tensors = [("state", i, ROW, x) for i, x in enumerate(plan.graph.state)]
+    tensors += [("output", k, TOKEN, y) for k, y in enumerate(plan.graph.outputs)]
     tensors += [("input", i, x.kind, x) for i, x in enumerate(plan.inputs)]
     tensors += [("gradient", i, x.kind, x) for i, x in enumerate(plan.inputs) if backward and plan.learnt[i]]
     return (
-        (role, plan.slots.of(role, number), kind, sizes.text(x.size)) for role, number, kind, x in tensors
+        (role, plan.slots.of(role, number), kind, sizes.text(width_of(x)))
+        for role, number, kind, x in tensors
     )
 
 
@@ -89,7 +91,9 @@ def _stages(plan: Plan, backward: bool) -> Iterator[str]:
 def _nest(plan: Plan, nest: Nest) -> list[str]:
     """A group of threads takes each element, or each result of a reduction. Neighbours read neighbours."""
     fastest, reduced = nest.contiguous(), nest.reduced
-    loops = sorted((n for n in reversed(range(len(nest.sizes))) if n != reduced), key=lambda n: n != fastest)
+    inner_loops = {reduced, *nest.serial}
+    loops = [n for n in reversed(range(len(nest.sizes))) if n not in inner_loops]
+    loops.sort(key=lambda n: n != fastest)
     count = math.prod(nest.sizes[loop] for loop in loops)
     group = "1"
     if reduced is not None and (reduced == fastest or count <= FEW):
@@ -99,33 +103,48 @@ def _nest(plan: Plan, nest: Nest) -> list[str]:
         outer.append(f"const int i{loop} = e / ({sizes.text(stride)}) % ({sizes.text(nest.sizes[loop])});")
         stride *= nest.sizes[loop]
     for number, value in enumerate(nest.values):
-        (inner if reduced in value.loops else outer).append(f"const float v{number} = {_value(plan, value)};")
-    inner += [
-        f"r{k} = op::{s.how}(r{k}, v{s.value});" if s.how in text.IDENTITIES else _store(plan, s)
-        for k, s in enumerate(nest.stores)
-    ]
+        line = f"const {_type(value.dtype)} v{number} = {_value(plan, value)};"
+        (inner if value.loops & inner_loops else outer).append(line)
+    totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.JOINS]
+    outer += [f"{_type(store.address.dtype)} r{k} = {text.identity(store)};" for k, store in totals]
+    for k, store in enumerate(nest.stores):
+        if store.how in text.JOINS:
+            inner.append(f"r{k} = op::{text.JOINS[store.how]}(r{k}, v{store.value});")
+        if store.how not in REDUCTIONS:
+            inner.append(_store(plan, store, f"r{k}" if store.how == "cumsum" else f"v{store.value}"))
+    for loop in reversed(nest.serial):
+        inner = text.block(text.plain_loop(nest, loop, "int"), inner)
     if reduced is not None:
-        reductions = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.IDENTITIES]
-        outer += [f"float r{k} = {text.IDENTITIES[store.how]};" for k, store in reductions]
         i, size = f"i{reduced}", sizes.text(nest.sizes[reduced])
         inner = text.block(f"for (int {i} = threadIdx.x % {group}; {i} < {size}; {i} += {group})", inner)
-        for turn, (k, (how, address, _)) in enumerate(reductions):
-            inner.append(f"r{k} = across<{group}, op::{how}>(r{k}, {turn});")
-            inner.append(f"if (threadIdx.x % {group} == 0) *({text.pointer(plan, address)}) = r{k};")
+        for turn, (k, store) in enumerate(totals):
+            join = f"{group}, {_type(store.address.dtype)}, op::{store.how}"
+            inner.append(f"r{k} = across<{join}>(r{k}, {turn});")
+            inner.append(f"if (threadIdx.x % {group} == 0) *({text.pointer(plan, store.address)}) = r{k};")
     return text.block(
         f"for (int e = threadIdx.x / {group}; e < {sizes.text(count)}; e += THREADS / {group})", outer + inner
     )
 
 
+def _type(dtype: str) -> str:
+    return "i64" if dtype == INT else "float"
+
+
 def _value(plan: Plan, value: Value) -> str:
     if value.op == "load":
-        return f"*({text.pointer(plan, value.detail)})"
+        return f"*({text.pointer(plan, value.detail, [f'v{arg}' for arg in value.args])})"
     if value.op == "load_within":
         return text.within(plan, value)
     return text.operation(value) if value.args else text.number(value)
 
 
-def _store(plan: Plan, store: Store) -> str:
+def _store(plan: Plan, store: Store, value: str) -> str:
     """A token's gradient is written once, so there is no need to wait for the zero that it replaces."""
-    adds = store.how == "add" and plan.inputs[store.address.array[1]].kind != TOKEN  # type: ignore[index]
-    return f"*({text.pointer(plan, store.address)}) {'+' * adds}= v{store.value};"
+    place, array = (
+        f"*({text.pointer(plan, store.address, [f'v{arg}' for arg in store.args])})",
+        store.address.array,
+    )
+    once = isinstance(array, tuple) and array[0] == "gradient" and plan.inputs[array[1]].kind == TOKEN
+    return (
+        f"{place} = op::sum({place}, {value});" if store.how == "add" and not once else f"{place} = {value};"
+    )

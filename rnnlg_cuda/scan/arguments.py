@@ -1,0 +1,33 @@
+"""One call of a `Scan`, and what the compiler finds for it."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.sizes import Values
+
+Shapes = tuple[torch.Size, ...]
+
+
+class Arguments(NamedTuple):
+    scope: dict[str, Any]  # cell, x (T,B,·), state, context and emit
+    form: Hashable  # of the middle three
+    tensors: list[Tensor]  # theirs
+    shapes: Shapes  # at one step
+    xs: int
+    states: int
+    T: int
+
+
+class Found(NamedTuple):
+    kernel: Kernel
+    sizes: Values
+    tensors: list[Tensor]  # the arguments', and then all others that the step reaches
+    numbers: Sequence[Any]
+    outline: Any  # of the output
+    output_dtypes: Sequence[torch.dtype]
+    last: Sequence[Any] | None = None  # for each of the state's other leaves, what it becomes or None
+    overwrites: bool = False  # attributes, so that the last step has to run as Python

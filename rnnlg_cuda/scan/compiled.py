@@ -1,0 +1,80 @@
+"""`Scan` within the person's own `torch.compile`.
+
+Their Dynamo traces the first step, and so guards all that it reads. If that step can be compiled, one
+operator takes the place of the whole loop, and the step is left as dead code. Otherwise the loop goes on.
+"""
+
+from typing import Any
+
+import torch
+from torch._dynamo.comptime import comptime
+from torch._dynamo.variables import ConstantVariable
+
+from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.scan import loop, operators, trees
+from rnnlg_cuda.scan.frontend import dynamo
+from rnnlg_cuda.scan.frontend.variants import most_general
+from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.refusal import Refusal
+
+_ONE = torch.ones((), dtype=torch.float32, device="cpu", requires_grad=True)
+
+
+def _wanting_a_gradient(leaf: Any) -> Any:
+    """As the state does from the second step on. Dynamo would otherwise drop a custom backward."""
+    lacking = isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and not leaf.requires_grad
+    return leaf * _ONE if lacking and torch.is_grad_enabled() else leaf
+
+
+def run(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, order: loop.Order) -> tuple[Any, ...]:
+    """The output, the last state, and why it is not fused, if it is not. `_fuse` reads the locals by name."""
+    xs, first = trees.tensors_in(x), trees.tensors_in(state)
+    steps = loop.Loop(xs, trees.leaves(state), order)
+    step, given = steps.arguments()
+    # One tensor may have two roles, which these keep apart.
+    step, given = (
+        [t.view_as(t) if isinstance(t, torch.Tensor) else t for t in part] for part in (step, given)
+    )
+    old = trees.rebuilt(state, iter([_wanting_a_gradient(leaf) for leaf in given]))
+    output, new = dynamo.traced_step(cell, trees.with_tensors(x, iter(step)), old, context, emit)
+    whole, (T, reverse, lengths, resets), found = [*xs, *first], order, None  # noqa: F841
+    comptime(_fuse)
+    outputs = loop.output_tensors(output)
+    if isinstance(found, str):
+        steps.advance(outputs, new)
+        return *loop.run(cell, x, state, context, emit, steps, output), found
+    results = loop.converted(found, [y.dtype for y in outputs], first)
+    return (
+        trees.with_tensors(output, iter(results)),
+        trees.with_tensors(state, iter(results[len(outputs) :])),
+        None,
+    )
+
+
+def _fuse(context: Any) -> None:
+    tx, trace = dynamo.translator(context), dynamo.latest()
+    whole = [variable.as_proxy().node for variable in dynamo.items(tx, "whole")]
+    device = whole[0].meta["example_value"].device
+    try:
+        if trace.refusal is not None or trace.program is None:
+            raise trace.refusal or Refusal("it cannot be traced")
+        if trace.effects.changed:
+            raise trace.effects.refusal()
+        if trace.program.stepping:
+            raise Refusal("a number in its state changes", "keep that in a tensor")
+        choice, kernel = most_general(
+            trace.program, lambda step: Kernel(step, device.type), fixed_numbers=True
+        )
+    except (Refusal, BackendError) as refusal:
+        tx.symbolic_locals["found"] = ConstantVariable.create(str(refusal))
+        return
+    for condition in choice.conditions:
+        tx.output.shape_env.evaluate_expr(condition)
+    settings = [
+        tx.symbolic_locals[name].realize().as_proxy() for name in ("reverse", "lengths", "resets", "T")
+    ]
+    tensors = whole + trace.reached[len(whole) :]
+    layer = torch.ops.rnnlg_cuda.scan_layer
+    tx.symbolic_locals["found"] = dynamo.call_in_graph(
+        tx, layer, operators.ticket(kernel), tensors, *settings
+    )

@@ -1,0 +1,1 @@
+"""From a plan to source code. Nothing here knows of torch."""

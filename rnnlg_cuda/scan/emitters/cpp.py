@@ -1,0 +1,124 @@
+"""Emits C++: a function for each stage, over vectors. `kernels/cpu/scan.cpp` calls them between products."""
+
+import re
+from collections.abc import Sequence
+
+from rnnlg_cuda.scan import sizes
+from rnnlg_cuda.scan.emitters import text
+from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
+from rnnlg_cuda.scan.planning.nests import Address, Nest, Store, Value
+from rnnlg_cuda.scan.planning.plan import Plan
+
+
+def source(plan: Plan) -> str:
+    lines = ['#include "scan_math.h"']
+    for name, stages in (("forward", plan.forward), ("backward", plan.backward)):
+        for number, stage in enumerate(s for s in stages if isinstance(s, list)):
+            body = [line for nest in stage for line in _Loops(plan, nest).lines()]
+            used = sorted({int(slot) for slot in re.findall(r"\bp(\d+)", "\n".join(body))})
+            pointers = [f"float* const p{slot} = p[{slot}];" for slot in used]
+            lines += ["", *text.block(f"STAGE({name}_{number})", pointers + body)]
+    return "\n".join([*lines, ""])
+
+
+def _vector(dtype: str) -> str:
+    return "ivec" if dtype == INT else "vec"
+
+
+def _splat(number: str, dtype: str) -> str:
+    return f"{'isplat' if dtype == INT else 'splat'}({number})"
+
+
+class _Loops:
+    """A reduced loop is innermost, so that its totals stay in registers. Each value is computed in the
+    outermost loop that it can be: the compiler cannot move a load past stores that might alias it."""
+
+    def __init__(self, plan: Plan, nest: Nest) -> None:
+        self.plan, self.nest, self.lanes = plan, nest, nest.contiguous()
+        running = [store for store in nest.stores if store.how == "cumsum"]
+        self.totalled = nest.serial[0] if running else nest.reduced
+        self.order = sorted(
+            range(len(nest.sizes)), key=lambda loop: (loop == self.totalled, loop == self.lanes)
+        )
+
+    def lines(self) -> list[str]:
+        return text.block("", self.level(0))
+
+    def level(self, depth: int) -> list[str]:
+        nest = self.nest
+        lines = [
+            f"const {_vector(value.dtype)} v{number} = {self.value(value)};"
+            for number, value in enumerate(nest.values)
+            if max([0, *(self.order.index(loop) + 1 for loop in value.loops)]) == depth
+        ]
+        if depth == len(self.order):
+            return lines + [line for k, store in enumerate(nest.stores) for line in self.innermost(k, store)]
+        loop = self.order[depth]
+        size, inside = sizes.text(nest.sizes[loop]), self.level(depth + 1)
+        if loop == self.lanes:
+            whole = "" if sizes.varies(nest.sizes[loop]) else f"{size} % LANES == 0 ? LANES : "
+            inside.insert(0, f"const int64_t n = {whole}{size} - i{loop};")
+            inside = text.block(f"for (int64_t i{loop} = 0; i{loop} < {size}; i{loop} += LANES)", inside)
+        else:
+            inside = text.block(text.plain_loop(nest, loop, "int64_t"), inside)
+        if loop != self.totalled:
+            return lines + inside
+        totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.JOINS]
+        for k, store in totals:
+            lines.append(
+                f"{_vector(store.address.dtype)} r{k} = {_splat(text.identity(store), store.address.dtype)};"
+            )
+        lines += inside
+        for k, store in totals:
+            if store.how in REDUCTIONS:
+                alone = f"*({text.pointer(self.plan, store.address)}) = across(r{k}, op::{store.how});"
+                lines.append(alone if loop == self.lanes else self.store(store.address, (), f"r{k}"))
+        return lines
+
+    def innermost(self, k: int, store: Store) -> list[str]:
+        found, address = f"v{store.value}", store.address
+        if store.how not in text.JOINS:
+            if store.how == "add":
+                found = f"op::sum({self.load(address, store.args)}, {found})"
+            return [self.store(address, store.args, found)]
+        if self.totalled == self.lanes:
+            found = f"first(n, {found}, {text.identity(store)})"
+        lines = [f"r{k} = op::{text.JOINS[store.how]}(r{k}, {found});"]
+        return lines + [self.store(address, (), f"r{k}")] * (store.how == "cumsum")
+
+    def value(self, value: Value) -> str:
+        if value.op == "load":
+            return self.load(value.detail, value.args)
+        if value.op == "load_within":
+            found = text.within(self.plan, value)
+            if self.lanes is None:
+                return f"splat({found})"
+            return f"by_lane(i{self.lanes}, n, [&](int64_t i{self.lanes}) {{ return {found}; }})"
+        if value.args:
+            return text.operation(value)
+        counting = " + op::to_int(counting())" if value.dtype == INT else " + counting()"
+        return _splat(text.number(value), value.dtype) + counting * (self.lanes in value.loops)
+
+    def stride(self, address: Address) -> int:
+        return 0 if self.lanes is None else address.strides[self.lanes]
+
+    def in_lane(self, address: Address, lookups: Sequence[int]) -> str | None:
+        """The element of `lane`, if each lane looks up a place of its own."""
+        if not any(self.lanes in self.nest.values[lookup].loops for lookup in lookups):
+            return None
+        at = text.pointer(self.plan, address, [f"v{lookup}[lane]" for lookup in lookups])
+        return f"*({at} + lane * {sizes.text(self.stride(address))})"
+
+    def load(self, address: Address, lookups: Sequence[int]) -> str:
+        if element := self.in_lane(address, lookups):
+            return f"by_lane<{_vector(address.dtype)}>(0, n, [&](int64_t lane) {{ return {element}; }})"
+        at = text.pointer(self.plan, address, [f"v{lookup}[0]" for lookup in lookups])
+        forms = {0: _splat(f"*({at})", address.dtype), 1: f"load({at}, n)"}
+        return forms.get(stride := self.stride(address), f"gather({at}, {sizes.text(stride)}, n)")
+
+    def store(self, address: Address, lookups: Sequence[int], value: str) -> str:
+        if element := self.in_lane(address, lookups):
+            return f"each_lane(n, {value}, [&](int64_t lane, auto x) {{ {element} = x; }});"
+        at = text.pointer(self.plan, address, [f"v{lookup}[0]" for lookup in lookups])
+        forms = {0: f"*({at}) = ({value})[0];", 1: f"store({at}, n, {value});"}
+        return forms.get(stride := self.stride(address), f"scatter({at}, {sizes.text(stride)}, n, {value});")

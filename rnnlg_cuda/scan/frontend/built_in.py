@@ -1,0 +1,85 @@
+"""The cells of this project's own models, which are known to be pure and so need no Dynamo."""
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from rnnlg_cuda.scan import loop, trees
+from rnnlg_cuda.scan.arguments import Arguments, Found
+from rnnlg_cuda.scan.frontend.step import Probe, Step, is_widened
+from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.refusal import Refusal
+from rnnlg_cuda.scan.sizes import BATCH, SOURCES
+
+SYMBOLS = {"B": BATCH, "S": SOURCES[0]}
+
+
+def _own(cell: Any) -> tuple[list[Tensor], Any]:
+    """Its tensors, and all about it that may change."""
+    tensors = [*cell.parameters(), *cell.buffers()]
+    return tensors, (cell.training, [(t.shape, t.dtype, t.device) for t in tensors])
+
+
+class BuiltIn:
+    """As `Variant`. `axes` has the first axes of each leaf of x, the state and the context, such as "BS"."""
+
+    def __init__(
+        self, given: Arguments, axes: Sequence[str], autocast: bool, make: Callable[[Step], Kernel]
+    ) -> None:
+        cell, x, state, context, emit = given.scope.values()
+        own, self.signature = _own(cell)
+        leaves = trees.leaves((x, state, context))
+        letters = [
+            names for names, leaf in zip(axes or ["B"] * len(leaves), leaves, strict=True) if leaf is not None
+        ]
+        shapes = [
+            (*map(SYMBOLS.get, names), *shape[len(names) :])
+            for names, shape in zip(letters, given.shapes, strict=True)
+        ]
+        first = given.xs + given.states
+
+        def function(tensors: Sequence[Tensor], _: Probe) -> tuple[list[Tensor], list[Tensor]]:
+            double = copy.deepcopy(cell, dict(zip(map(id, own), tensors[len(shapes) :], strict=True)))
+            now, old, others = trees.with_tensors((x, state, context), iter(tensors))
+            output, new = loop.split(double(now, old, *others), old, emit)
+            return loop.output_tensors(output), new
+
+        step = Step(
+            function,
+            [*shapes, *(tuple(t.shape) for t in own)],  # type: ignore[list-item]
+            [t.dtype for t in (*given.tensors, *own)],
+            given.xs,
+            given.states,
+            len(shapes),
+            is_widened(given.tensors[given.xs : first], autocast),
+            [i for i in range(first, len(shapes)) if letters[i]],
+            constant=[i for i, t in enumerate(own, len(shapes)) if not isinstance(t, Parameter)],
+        )
+        self.refusal: str | None = None
+        try:
+            self.kernel = make(step)
+        except Refusal as refusal:
+            self.refusal = str(refusal)
+        self.step = step._replace(function=None)  # type: ignore[arg-type]  # it holds this call's tensors
+        output, _ = loop.split(state, state, emit)
+        self.outline, self.output_dtypes = trees.outline(output), [t.dtype for t in trees.tensors_in(output)]
+
+    def changed(self, given: Arguments) -> Collection[str]:
+        return ()
+
+    def reader(self, given: Arguments) -> Callable[[Arguments], Found | str | None] | None:
+        if (sizes := self.step.sizes(given.shapes)) is None:
+            return None
+
+        def read(call: Arguments) -> Found | str | None:
+            own, signature = _own(call.scope["cell"])
+            if signature != self.signature:
+                return None
+            return self.refusal or Found(
+                self.kernel, sizes, call.tensors + own, (), self.outline, self.output_dtypes
+            )
+
+        return read

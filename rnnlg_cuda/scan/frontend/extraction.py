@@ -1,0 +1,180 @@
+"""Copies the nodes that one step added to Dynamo's graph into a `Program`, which outlives the trace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+from torch._functorch.autograd_function import autograd_function_apply
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from rnnlg_cuda.ops import modes
+from rnnlg_cuda.scan.frontend.causes import origin_of
+from rnnlg_cuda.scan.frontend.custom import Custom
+from rnnlg_cuda.scan.frontend.program import Call, Method, Program, Scalar, Slot
+from rnnlg_cuda.scan.frontend.record import by_values
+from rnnlg_cuda.scan.frontend.step import is_widened
+from rnnlg_cuda.scan.refusal import Origin, Refusal, no_rule
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# Dynamo leaves some functions unopened, as asked by `allow_in_graph`. Only these are known to be pure.
+TRUSTED = ("torch", "_operator", "builtins", "math", "einops", "numpy", "rnnlg_cuda")
+# These reach a tensor's memory or its gradient without passing through ATen.
+UNSEEN = ("data_ptr", "register_hook", "retain_grad", "requires_grad_", "backward", "set_", "untyped_storage")
+
+
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _expression(value: Any) -> Any:
+    return value.node.expr if isinstance(value, SYMBOLIC) else sympy.sympify(value)
+
+
+def _origin(node: Node) -> Origin:
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "an operation")
+    return origin_of(name, node.meta.get("stack_trace"))
+
+
+def _function(node: Node) -> Any:
+    target: Any = node.target
+    if node.op == "call_method":
+        if target in UNSEEN:
+            raise Refusal("it uses a tensor's {}", "do that outside the cell")
+        return Method(target)
+    home = getattr(target, "__module__", None) or type(target).__module__
+    if node.op != "call_function" or home.partition(".")[0] not in TRUSTED:
+        raise no_rule()
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        raise no_rule()
+    return target
+
+
+def _call(node: Node, args: Any, kwargs: Any) -> Call:
+    if node.target is not autograd_function_apply:
+        return Call(_function(node), args, kwargs, _origin(node))
+    if kwargs.get("dirty_idx"):
+        raise no_rule("an autograd.Function that works in place")
+    for inner in (inner for graph in args[:2] for inner in graph.graph.nodes if inner.op.startswith("call")):
+        _function(inner)
+    origin = _origin(node)._replace(name="an autograd.Function")
+    return Call(Custom(args[0], args[1], tuple(kwargs["non_differentiable_idx"])), args[2:], {}, origin)
+
+
+def _plain(old: Any, new: Any) -> tuple[Any, Any]:
+    """For a leaf of the state that is no tensor: its symbol and what that becomes, or None twice."""
+    if old is new:
+        return None, None
+    before, after = (variable.python_type().__name__ for variable in (old, new))
+    if before != after:
+        raise Refusal(f"a part of its state starts as {before} and becomes {after}", f"start it as {after}")
+    if isinstance(getattr(old, "sym_num", None), torch.SymInt | torch.SymFloat):
+        return old.sym_num.node._expr, _expression(new.sym_num if hasattr(new, "sym_num") else new.value)
+    if (
+        old.is_python_constant()
+        and new.is_python_constant()
+        and old.as_python_constant() == new.as_python_constant()
+    ):
+        return None, None
+    raise Refusal(
+        f"the {before} in its state changes", "make that a tensor with a row for each of the batch's"
+    )
+
+
+def extract(
+    output: Any, nodes: Sequence[Node], outline: Any, xs: Any, old: Any, others: Any, new: Any, outputs: Any
+) -> tuple[Program, dict[Node, Slot]]:
+    """With the slot of each node, its tensors' first.
+
+    `output` is Dynamo's `OutputGraph`, and the last five arguments hold its variables.
+    """
+    pairs = [(a, b) for a, b in zip(old, new, strict=True) if issubclass(a.python_type(), Tensor)]
+    plain = [_plain(a, b) for a, b in zip(old, new, strict=True) if not issubclass(a.python_type(), Tensor)]
+    given, context, results = (
+        [variable.as_proxy().node for variable in part]
+        for part in ([*xs, *(a for a, _ in pairs)], others, [*outputs, *(b for _, b in pairs)])
+    )
+    if not torch.is_grad_enabled() and any(
+        n.target is torch._C._set_grad_enabled and n.args[0] for n in nodes
+    ):
+        raise Refusal("it turns gradients on")
+    own = [node for node in nodes if node.op not in ("placeholder", "get_attr")]
+    scalars = [node for node in own if isinstance(_example(node), SYMBOLIC)]
+    own = [node for node in own if node not in scalars]
+    used = dict.fromkeys([*given, *context, *(arg for node in own for arg in node.all_input_nodes), *results])
+    outside = [node for node in used if node not in set(own)]
+    reached = [node for node in outside if isinstance(_example(node), Tensor) and node.op != "get_attr"]
+    slots = {node: Slot(number) for number, node in enumerate([*reached, *own])}
+    hints = _hints(output.shape_env)
+
+    def argument(node: Node) -> Any:
+        if node in slots:
+            return slots[node]
+        if node.op == "get_attr":
+            return output.nn_modules[node.target]
+        leaves = _example(node) if isinstance(_example(node), tuple) else [_example(node)]
+        found = [Scalar(_expression(leaf)) for leaf in leaves]
+        return tuple(found) if isinstance(_example(node), tuple) else found[0]
+
+    calls, made = [], set()
+    for node in nodes:
+        try:
+            values = tree_leaves(_example(node))
+            sizes = {_expression(size) for t in values if isinstance(t, Tensor) for size in t.shape}
+            expressions = [*sizes, *(_expression(value) for value in values if isinstance(value, SYMBOLIC))]
+            if any(expression.free_symbols - hints.keys() for expression in expressions):
+                raise by_values()
+            made |= sizes
+            if node in slots and node not in reached:
+                args, kwargs = torch.fx.node.map_arg((node.args, dict(node.kwargs)), argument)
+                calls.append(_call(node, args, kwargs))
+        except Refusal as refusal:
+            raise refusal.at(_origin(node)) from None
+
+    tensors = [_example(node) for node in reached]
+    _check_tensors(reached, len(given))
+    state = tensors[len(xs) : len(given)]
+    shapes, arguments = [tuple(map(_expression, t.shape)) for t in tensors], len({*given, *context})
+    rows = [shape[0].xreplace(hints) if shape else None for shape in shapes]
+    program = Program(
+        shapes,
+        [tensor.dtype for tensor in tensors],
+        len(xs),
+        len(pairs),
+        arguments,
+        is_widened(state, torch.is_autocast_enabled("cuda" if state[0].is_cuda else "cpu")),
+        calls,
+        [slots[node] for node in results[: len(outputs)]],
+        [slots[node] for node in results[len(outputs) :]],
+        outline,
+        [_example(node).dtype for node in results],
+        hints,
+        [guard.expr for guard in output.shape_env.guards],
+        [output.shape_env.replace(guard.expr) for guard in output.shape_env.guards],
+        made,
+        [i for i in range(len(given), arguments) if rows[i] == rows[0]],
+        [i for i in range(arguments, len(tensors)) if not tensors[i].requires_grad],
+        [symbol for symbol, _ in plain],
+        {symbol: after for symbol, after in plain if symbol is not None},
+    )
+    return program, slots
+
+
+def _hints(environment: Any) -> dict[Any, Any]:
+    known = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+    return {symbol: int(value) if symbol.is_integer else float(value) for symbol, value in known.items()}
+
+
+def _check_tensors(reached: Sequence[Node], given: int) -> None:
+    tensors = [_example(node) for node in reached]
+    if any(t.device != tensors[0].device and t.dim() for t in tensors):
+        raise Refusal(f"not all of its tensors are on {tensors[0].device}")
+    if any(t.dim() == 0 for t in tensors[:given]):
+        raise Refusal("a tensor in its state has no rows", "give it one for each of the batch's")
+    if any(not modes.is_dense(t) or t.is_quantized for t in tensors):
+        raise Refusal("one of its tensors is sparse or quantised")
+    real = [node.meta["grapharg"].example for node in reached if "grapharg" in node.meta]
+    if any(isinstance(t, Tensor) and type(t) not in modes.PLAIN for t in real):
+        raise Refusal("one of its tensors is of a subclass of Tensor")

@@ -1,0 +1,149 @@
+"""Where Dynamo's defaults would not be safe for a cell, or would trace it again for each value of a number.
+
+They hold only during a trace of ours, and under Dynamo's own lock, so no `torch.compile` sees them.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo import config
+from torch._dynamo.source import DictGetItemSource, GlobalSource
+from torch._dynamo.symbolic_convert import InliningInstructionTranslator
+from torch._dynamo.variables import SymNodeVariable, TorchInGraphFunctionVariable, UserFunctionVariable
+from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
+from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+SETTINGS = {
+    "allow_rnn": True,
+    "assume_static_by_default": True,
+    "automatic_dynamic_shapes": False,
+    "guard_nn_modules": True,
+    "specialize_float": True,
+    "specialize_int": True,
+    "use_numpy_random_stream": True,  # otherwise it draws with torch in NumPy's place
+    # Each of these lets a change go unnoticed, for speed.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "assume_dunder_attributes_remain_unchanged": False,
+    "skip_guards_on_constant_func_defaults": False,
+    "use_recursive_dict_tags_for_guards": False,
+}
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    missing = object()
+    before = vars(owner).get(name, missing)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if before is missing else setattr(owner, name, before)
+
+
+class Numbers:
+    """Makes symbols of the state's numbers and of those that have changed, and notes the others."""
+
+    def __init__(self, changing: Collection[str]) -> None:
+        self.changing = changing
+        self.symbols: dict[Any, str] = {}
+        self.constants: dict[str, Any] = {}
+
+    def wrap(self, builder: Any, value: Any, as_constant: Callable[[Any, Any], Any]) -> Any:
+        if type(value) not in (int, float):
+            return as_constant(builder, value)
+        source = builder.source.name
+        if source not in self.changing and not source.startswith("L['state']"):
+            self.constants[source] = value
+            return as_constant(builder, value)
+        with config.patch(assume_static_by_default=False, specialize_float=False):
+            made = (
+                builder.wrap_symint(value, DimDynamic.DYNAMIC)
+                if type(value) is int
+                else builder.wrap_symfloat(value)
+            )
+        if isinstance(made, SymNodeVariable):
+            self.symbols[made.sym_num.node._expr] = source
+        return made
+
+
+# Dynamo knows `math`'s own only for a fixed argument.
+MATH: dict[Any, Callable[..., Any]] = {
+    math.exp: lambda x: math.e**x,
+    math.log: lambda x, base=math.e: torch._sym_log2(x * 1.0) / math.log2(base),  # type: ignore[attr-defined]
+    math.log10: lambda x: torch._sym_log2(x * 1.0) / math.log2(10),  # type: ignore[attr-defined]
+    math.log2: lambda x: torch._sym_log2(x * 1.0),  # type: ignore[attr-defined]
+    math.sqrt: lambda x: (x * 1.0) ** 0.5,
+    math.pow: lambda x, y: (x * 1.0) ** y,
+    math.sin: lambda x: torch._sym_sin(x * 1.0),  # type: ignore[attr-defined]
+    math.cos: lambda x: torch._sym_cos(x * 1.0),  # type: ignore[attr-defined]
+    math.tanh: lambda x: torch._sym_tanh(x * 1.0),  # type: ignore[attr-defined]
+}
+
+
+def kept_at_random(x: Tensor, share: Any) -> Tensor:
+    """Dropout. Dynamo runs it with a symbol only to learn the result's shape."""
+    return (
+        x * 1 if isinstance(share, torch.SymFloat) else x * torch.empty_like(x).bernoulli_(share).div_(share)
+    )
+
+
+def _is_symbolic(arguments: Any) -> bool:
+    return any(isinstance(argument.realize(), SymNodeVariable) for argument in arguments)
+
+
+def _in_symbols(function: Callable[..., Any]) -> Callable[..., Any]:
+    def handler(_: Any, tx: Any, *args: Any) -> Any:
+        if not _is_symbolic(args):
+            return None
+        return wrap_fx_proxy(
+            tx, tx.output.create_proxy("call_function", function, tuple(a.as_proxy() for a in args), {})
+        )
+
+    return handler
+
+
+def _dropout(input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    return (input, 1 - p) if training and not inplace and 0 < p < 1 else None
+
+
+def _symbolic_dropout(_: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _is_symbolic([*args[1:], *kwargs.values()]):
+        return None
+    found: Any = UserFunctionVariable(_dropout).call_function(tx, list(args), kwargs)  # type: ignore[arg-type]
+    return None if found.is_python_constant() else _in_symbols(kept_at_random)(_, tx, *found.items)
+
+
+def _globals_of_the_function(own: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo imports the module that a function names, but one from `runpy` or `exec` has other globals."""
+
+    def find(tx: Any, name: str) -> Any:
+        if getattr(sys.modules.get(tx.f_globals.get("__name__")), "__dict__", None) is tx.f_globals:
+            return own(tx, name)
+        source = GlobalSource(tx.output.install_global_by_id("___unnamed_scope", tx.f_globals))
+        return tx.f_globals, VariableBuilder(tx, source)(tx.f_globals), DictGetItemSource(source, name)
+
+    return find
+
+
+@contextmanager
+def applied(numbers: Numbers) -> Iterator[None]:
+    as_constant, find = VariableBuilder._wrap, InliningInstructionTranslator.get_globals_source_and_value
+    handlers = TorchInGraphFunctionVariable._get_handlers() | {f: _in_symbols(own) for f, own in MATH.items()}
+    handlers[torch.nn.functional.dropout] = _symbolic_dropout
+    with ExitStack() as stack:
+        stack.enter_context(
+            config.patch({name: on for name, on in SETTINGS.items() if hasattr(config, name)})
+        )
+        for owner, name, value in [
+            (VariableBuilder, "_wrap", lambda builder, value: numbers.wrap(builder, value, as_constant)),
+            (TorchInGraphFunctionVariable, "_get_handlers", staticmethod(lambda: handlers)),
+            (InliningInstructionTranslator, "get_globals_source_and_value", _globals_of_the_function(find)),
+        ]:
+            stack.enter_context(replaced(owner, name, value))
+        yield

@@ -1,0 +1,161 @@
+"""A person's cell as it was traced once, with the guards that say when that trace still holds."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.scan import trees
+from rnnlg_cuda.scan.arguments import Arguments, Found, Shapes
+from rnnlg_cuda.scan.frontend import dynamo
+from rnnlg_cuda.scan.frontend.formulas import function_of
+from rnnlg_cuda.scan.frontend.program import Choice, Program
+from rnnlg_cuda.scan.frontend.step import Step
+from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.refusal import Refusal, Unsteady
+
+Reader = Callable[[Arguments], Found | str | None]  # None if the guards fail, and a str for a refusal
+BRANCHES = Refusal("it branches on a number in its state", "keep that in a tensor, and use torch.where")
+
+
+def pattern(given: Arguments) -> tuple[tuple[int | None, ...], ...]:
+    """The shapes, with None for each size that may be B or an S. Dynamo takes a size of 1 as fixed."""
+    B, first = given.shapes[0][0], given.xs + given.states
+    lengths = {shape[1] for shape in given.shapes[first:] if len(shape) > 2 and shape[0] == B}
+    return tuple(
+        tuple(
+            None if size > 1 and (size in lengths if axis else size == B) else size
+            for axis, size in enumerate(shape)
+        )
+        if shape[:1] == (B,)
+        else tuple(shape)
+        for shape in given.shapes
+    )
+
+
+def _stand_ins(given: Arguments) -> list[Tensor]:
+    """They want gradients, as the state does from the second step on."""
+    made = []
+    for tensor, shape, free in zip(given.tensors, given.shapes, pattern(given), strict=True):
+        wanted = torch.is_grad_enabled() and tensor.is_floating_point()
+        blank = torch.empty(shape, dtype=tensor.dtype, device=tensor.device, requires_grad=wanted)
+        made.append(blank.clone() if wanted else blank)  # a leaf could not be changed in place
+        torch._dynamo.maybe_mark_dynamic(made[-1], [axis for axis, size in enumerate(free) if size is None])
+    return made
+
+
+def most_general(
+    program: Program, make: Callable[[Step], Kernel], fixed_numbers: bool = False
+) -> tuple[Choice, Kernel]:
+    refusal: Refusal = Unsteady("")
+    for choose in program.choices(fixed_numbers):
+        try:
+            choice = choose()
+            return choice, make(choice.step)
+        except Unsteady as error:
+            refusal = error
+    raise refusal
+
+
+class Variant:
+    """`refusal` says why it has no kernel. It has no guards either if Dynamo stopped on the way."""
+
+    def __init__(self, given: Arguments, changing: Collection[str], make: Callable[[Step], Kernel]) -> None:
+        self.pattern, self.refusal = pattern(given), None
+        scope, stand_ins = given.scope, iter(_stand_ins(given))
+        scope = scope | {
+            name: trees.with_tensors(scope[name], stand_ins) for name in ("x", "state", "context")
+        }
+        captured = dynamo.capture(scope, changing)
+        if (
+            captured.check is None and changing
+        ):  # Dynamo cannot do with a symbol all that it can with a number
+            captured = dynamo.capture(scope, ())
+        self.captured = captured
+        try:
+            if isinstance(captured.program, Refusal):
+                raise captured.program
+            self.choice, self.kernel = most_general(captured.program, make)
+        except Refusal as refusal:
+            self.refusal = str(refusal)
+            return
+        program, symbols = captured.program, [*captured.sizes, *captured.symbols]
+        self.outline, self.output_dtypes = program.outline, program.result_dtypes[: len(program.outputs)]
+        self._reached = self._getter(captured.sources)
+        self._read_numbers = self._getter(captured.symbols.values())
+        self._conditions = function_of(symbols, [*program.guards, *self.choice.conditions])
+        self._numbers = function_of(symbols, self.choice.numbers)
+        self._next = function_of(symbols, [program.stepping.get(symbol, symbol) for symbol in symbols])
+        self._last = [
+            symbols.index(symbol) if symbol in program.stepping else None for symbol in program.plain
+        ]
+
+    def _getter(self, sources: Any) -> Callable[[Any], list[Any]]:
+        return eval(f"lambda L: [{', '.join(sources)}]", self.captured.scope)
+
+    def changed(self, given: Arguments) -> set[str]:
+        """The sources of the numbers that it took as fixed, and that are now other numbers."""
+
+        def differs(source: str, value: Any) -> bool:
+            try:
+                now = self._getter([source])(given.scope)[0]
+            except Exception:  # it is gone, or was reached through something that is
+                return False
+            return type(now) in (int, float) and now != value
+
+        return {source for source, value in self.captured.constants.items() if differs(source, value)}
+
+    def reader(self, given: Arguments) -> Reader | None:
+        """For calls with these shapes, unless they do not fit."""
+        check, refusal, overwrites = self.captured.check, self.refusal, self.captured.overwrites
+        if refusal is not None:
+            fits = check is not None and self.pattern == pattern(given)
+            return (lambda call: refusal if check(call.scope) else None) if fits and check else None
+        if not _fits(self.pattern, given.shapes) or (sizes := self.choice.step.sizes(given.shapes)) is None:
+            return None
+        own = [given.shapes[place][axis] for place, axis in self.captured.sizes.values()]
+        if not self.captured.symbols and not all(self._conditions(*own)):
+            return None
+        fixed = None if self.captured.symbols else self._numbers(*own)
+
+        def read(call: Arguments) -> Found | str | None:
+            if not check(call.scope):  # type: ignore[misc]
+                return None
+            numbers: Any = fixed
+            last = None
+            if numbers is None:
+                values = (*own, *self._read_numbers(call.scope))
+                if not all(self._conditions(*values)):
+                    return None
+                if (found := self._course(values, call.T - overwrites)) is None:
+                    return str(BRANCHES)
+                numbers, last = found
+            tensors = call.tensors + self._reached(call.scope)
+            return Found(
+                self.kernel, sizes, tensors, numbers, self.outline, self.output_dtypes, last, overwrites
+            )
+
+        return read
+
+    def _course(self, values: tuple[Any, ...], T: int) -> tuple[Sequence[Any], list[Any] | None] | None:
+        """The step's numbers, and what the state's own become; or None if it changes its path."""
+        if not T or all(place is None for place in self._last):
+            return self._numbers(*values), None
+        steps = []
+        for _ in range(T):
+            if not all(self._conditions(*values)):
+                return None
+            steps.append(self._numbers(*values))
+            values = self._next(*values)
+        pairs = zip(self.choice.step.numbers, zip(*steps, strict=True), strict=True)
+        numbers = [list(each) if number.stepping else each[0] for number, each in pairs]
+        return numbers, [None if place is None else values[place] for place in self._last]
+
+
+def _fits(free: Sequence[Sequence[int | None]], shapes: Shapes) -> bool:
+    return all(
+        len(wanted) == len(shape)
+        and all(b > 1 if a is None else a == b for a, b in zip(wanted, shape, strict=True))
+        for wanted, shape in zip(free, shapes, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""One step as a typed graph of a few primitives: how it is built, checked, differentiated and interpreted."""

@@ -1,0 +1,234 @@
+"""Sorts a template's operations into those that PyTorch runs once a call, and a graph of the rest.
+
+A rule takes an operation's arguments, for the whole batch. Its result is then reshaped, broadcast and
+converted to what the trace saw, so no rule has to mind `keepdim` or the result's dtype.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from rnnlg_cuda.kernels.signatures.scan import SHARED, STATE, TOKEN
+from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Ref, refs
+from rnnlg_cuda.scan.frontend.step import Number
+from rnnlg_cuda.scan.frontend.template import Template
+from rnnlg_cuda.scan.graph import elementwise, moving, reducing
+from rnnlg_cuda.scan.graph import nodes as g
+from rnnlg_cuda.scan.graph.elementwise import DTYPES, NARROW_FLOATS, converted, detach, type_of
+from rnnlg_cuda.scan.graph.nodes import Node
+from rnnlg_cuda.scan.graph.rows import OneRow, Source, for_one_row
+from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule
+from rnnlg_cuda.scan.sizes import Shape
+
+RULES = elementwise.RULES | moving.RULES | reducing.RULES
+MOST_OPERATIONS = 2000
+# Their floats choose the code. All others are read at run time, and may change with no compiling.
+LITERAL = ("linalg_vector_norm", "var", "std", "var_mean", "std_mean")
+QUICK_POWERS = (2, 3, 0.5, -0.5, -1, -2)
+CONVERT_FIRST = ("sum", "mean", "cumsum", "linalg_vector_norm")  # to their `dtype=`
+COMPARING = ("lt", "le", "gt", "ge", "eq", "ne")
+KEEP_A_RAMP = ("unsqueeze", "view", "_unsafe_view", "reshape", "alias", "clone")
+
+
+class Lowered(NamedTuple):
+    """`once` and `each_step` make the values that the graph's sources name."""
+
+    template: Template
+    once: list[Operation]
+    each_step: list[Operation]  # draws, and numbers that follow the state's
+    graph: OneRow
+
+    def dtype(self, source: Source) -> torch.dtype:
+        return self.template.dtypes[source.value]
+
+
+def name_of(operation: Operation) -> str:
+    if isinstance(operation.op, str):
+        return operation.op
+    name = operation.op.overloadpacket.__name__
+    return name if name == "index_copy" else name.removesuffix("_copy")
+
+
+def lower(template: Template) -> Lowered:
+    if len(template.operations) > MOST_OPERATIONS:
+        raise Refusal(f"it has more than {MOST_OPERATIONS} operations", "scan each of its layers separately")
+    work = _Lowering(template._replace(shapes=list(template.shapes), dtypes=list(template.dtypes)))
+    for operation in template.operations:
+        try:
+            work.add(operation)
+        except Refusal as refusal:
+            raise refusal.at(operation.origin) from None
+    for old, new in zip(template.state, template.ends, strict=True):
+        if template.dtypes[old] != template.dtypes[new]:
+            raise Refusal(
+                f"a part of its state starts as {template.dtypes[old]} and becomes {template.dtypes[new]}",
+                "start it in the dtype that it becomes",
+            )
+    graph = for_one_row(
+        [work.operand(number) for number in template.state],
+        [work.operand(number) for number in template.ends],
+        [work.operand(number) for number in template.outputs],
+        template.batch,
+        xs=template.xs,
+        with_rows=work.with_rows,
+        transposes=work.transposes,
+        origins=work.origins,
+    )
+    needed, once = {source.value for source in graph.sources.values()}, list[Operation]()
+    for operation in reversed(work.once):
+        if needed.intersection(operation.results):
+            needed.update(refs(operation))
+            once.insert(0, operation)
+    return Lowered(work.template, once, work.each_step, graph)
+
+
+class _Lowering:
+    def __init__(self, template: Template) -> None:
+        self.template = template
+        self.once: list[Operation] = []
+        self.each_step: list[Operation] = []
+        self.scalars: dict[Any, Node] = {}
+        self.ramps: set[int] = set()  # values that are `arange(n)` in some shape
+        self.with_rows = set(template.with_rows)
+        self.transposes: dict[int, int] = {}
+        self.origins: dict[Node, Origin | None] = {}
+        self.nodes = {number: self.input(TOKEN, number) for number in template.xs}
+        self.nodes |= {number: self.input(STATE, number) for number in template.state}
+
+    def shape(self, number: int) -> Shape:
+        if (shape := self.template.shapes[number]) is None:
+            raise Unsteady("it changes the length of a batch, or of a sequence whose length varies, in {}")
+        return shape
+
+    def input(self, kind: int, number: int) -> Node:
+        shape, dtype = self.shape(number), self.template.dtypes[number]
+        # One float64 number, such as NumPy gives, takes the dtype of the tensor that it meets.
+        if dtype not in DTYPES and (dtype != torch.float64 or shape or kind != SHARED):
+            raise Refusal(f"it computes in {dtype}", "use float32, or convert before the loop")
+        return g.node("input", shape=shape, detail=(kind, number), dtype=type_of(dtype))
+
+    def operand(self, number: int) -> Node:
+        return self.nodes.get(number) or self.input(SHARED, number)
+
+    def scalar(self, value: float | Number) -> Node:
+        """An input, so that a new temperature or rate compiles nothing."""
+        known = isinstance(value, Number) and self.scalars.get(value)
+        if known:
+            return known
+        number = len(self.template.shapes)
+        self.template.shapes.append(())
+        self.template.dtypes.append(
+            torch.int64 if isinstance(value, Number) and value.whole else torch.float32
+        )
+        stepping = isinstance(value, Number) and value.stepping
+        (self.each_step if stepping else self.once).append(Operation("scalar", (value,), {}, [number]))
+        self.scalars[value] = self.input(TOKEN if stepping else SHARED, number)
+        return self.scalars[value]
+
+    def argument(self, value: Any, name: str) -> Any:
+        if isinstance(value, Ref):
+            if name in ("index", "index_put") and value.number in self.ramps:
+                shape = self.shape(value.number)
+                return g.reshape(g.positions((math.prod(shape),), 0), shape)
+            return self.operand(value.number)
+        if isinstance(value, list | tuple):
+            return [self.argument(part, name) for part in value]
+        if isinstance(value, Number) and name in LITERAL:
+            raise Unsteady("a number that changes chooses what {} does")
+        literal = name in LITERAL or value in (0, 1) or (name == "pow" and value in QUICK_POWERS)
+        if isinstance(value, Number) or (isinstance(value, float) and math.isfinite(value) and not literal):
+            return self.scalar(value)
+        return value
+
+    def add(self, operation: Operation) -> None:
+        name, given = name_of(operation), refs(operation)
+        stepping = any(number.stepping for number in operation.numbers())
+        if name in DRAWS:
+            if stepping:
+                raise Unsteady("a number in its state sets the rate of {}")
+            self.each_step.append(operation)
+            self.nodes[operation.results[0]] = self.input(TOKEN, operation.results[0])
+        elif name == "custom" and operation.args[4].number not in self.nodes:  # on weights alone
+            self.add_once(name, operation._replace(args=operation.args[:3]), given)
+        elif name in ("seed", "custom") and any(number in self.nodes for number in given):
+            self.add_derivative(name, operation)
+        elif stepping or any(number in self.nodes for number in given):
+            self.add_to_graph(name, operation)
+        else:
+            self.add_once(name, operation, given)
+
+    def add_derivative(self, name: str, operation: Operation) -> None:
+        """Until `rows` closes it, a custom node holds its value, its seed, its arguments and their shares."""
+        (result,) = operation.results
+        if name == "seed":
+            self.nodes[result] = g.node("seed", (), self.shape(result), result, g.FLOAT)
+            return
+        _, _, arguments, value, seed, shares = operation.args
+        pairs = [
+            (self.operand(argument.number), self.operand(share.number))
+            for argument, share in zip(arguments, shares, strict=True)
+            if isinstance(argument, Ref) and share is not None
+        ]
+        # Autograd sums a gradient that is larger than its argument.
+        pairs = [(g.broadcast(x, d.shape), g.cast(d, g.FLOAT)) for x, d in pairs if x.dtype == g.FLOAT]
+        args = (
+            self.operand(value.number),
+            self.nodes[seed.number],
+            *(x for x, _ in pairs),
+            *(d for _, d in pairs),
+        )
+        self.nodes[result] = g.node("open_custom", args, args[0].shape)
+        self.origins[self.nodes[result]] = operation.origin
+
+    def add_once(self, name: str, operation: Operation, given: list[int]) -> None:
+        self.once.append(operation)
+        if self.with_rows.intersection(given):
+            self.with_rows.update(operation.results)
+        if name == "t" and operation.tracked:  # `Linear` transposes its weight; autograd need not see that
+            self.transposes[operation.results[0]] = given[0]
+        from_zero = name == "arange" and (len(operation.args) == 1 or operation.args[::2] in ((0,), (0, 1)))
+        if from_zero or (name in KEEP_A_RAMP and given[0] in self.ramps):
+            self.ramps.update(operation.results)
+
+    def add_to_graph(self, name: str, operation: Operation) -> None:
+        if name not in RULES:
+            raise no_rule()
+        dtypes, shapes = self.template.dtypes, self.template.shapes
+        if strange := [dtypes[number] for number in operation.results if dtypes[number] not in DTYPES]:
+            raise Refusal(f"it computes {{}} in {strange[0]}", "use float32, or convert before the loop")
+        operands = [dtypes[number] for number in refs(operation) if shapes[number]]
+        doubles = torch.float64 in [dtypes[number] for number in refs(operation)]
+        if name in COMPARING and doubles and not any(dtype.is_floating_point for dtype in operands):
+            raise Refusal("it computes {} in torch.float64", "use float32")
+        args = [self.argument(value, name) for value in operation.args]
+        named = {key: self.argument(value, name) for key, value in operation.kwargs.items()}
+        if name.startswith("clamp"):
+            named["by_tensors"] = any(isinstance(value, Ref) for value in operation.args[1:])
+        if name in CONVERT_FIRST and (dtype := named.pop("dtype", None)):
+            args[0] = converted(args[0], dtype)
+        if name in COMPARING and len(set(operands)) == 1 and operands[0] in NARROW_FLOATS:
+            args = [converted(value, operands[0]) for value in args]
+        if name in ("view", "_unsafe_view") and isinstance(args[1], torch.dtype):
+            raise no_rule("a view as another dtype")
+        try:
+            found = RULES[name](*args, **named)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:  # ATen has many overloads
+            raise no_rule("this form of {}") from error
+        values = found if isinstance(found, list | tuple) else [found]
+        for number, value in zip(operation.results, values, strict=False):
+            alike = all(dtypes[given] == dtypes[number] for given in refs(operation))
+            x = self.fitted(value, number, moved=alike and name in moving.RULES)
+            self.nodes[number] = x if operation.tracked else detach(x)
+            for made in g.ordered([self.nodes[number]], self.origins.__contains__):
+                self.origins.setdefault(made, operation.origin)
+        for number in operation.results:  # a by-product that no rule gives, such as attention's normaliser
+            self.nodes.setdefault(number, g.node("missing", shape=self.shape(number), dtype=g.FLOAT))
+
+    def fitted(self, value: g.Operand, number: int, moved: bool) -> Node:
+        """A value that was only `moved` needs no rounding, unless others were put in beside it."""
+        shape, dtype = self.shape(number), self.template.dtypes[number]
+        x = g.lift(value)
+        x = x if moved and x.op in ("arrange", "slice", "reshape") else converted(x, dtype)
+        x = g.cast(x, type_of(dtype))
+        return g.reshape(x, shape) if x.size == math.prod(shape) else g.broadcast(x, shape)

@@ -1,0 +1,1 @@
+"""From a graph to loops, products and the memory that they use."""

@@ -26,18 +26,25 @@ class Lanes:
         self.tokens, self.count = torch.from_numpy(flat).to(network.words.device), len(flat) - 1
         self.length = math.ceil(self.count / lanes)
         self.starts = np.arange(0, self.count, self.length)
-        self.blank, self.state = (network.blank(len(self.starts)) for _ in range(2))
+        self.blank, first = network.blank, network.blank(len(self.starts))
+        self.state, self.learnt = [tensor.detach() for tensor in first], any(t.requires_grad for t in first)
 
     def restart(self, T: int) -> Plan:
-        for tensor, blank in zip(self.state, self.blank, strict=True):
-            tensor.copy_(blank)
+        for tensor, blank in zip(self.state, self.blank(len(self.starts)), strict=True):
+            tensor.copy_(blank.detach())
         return [(self.starts + t, (min(T, self.length - t),)) for t in range(0, self.length, T)]
 
     def advance(self, losses: LossFunction, rows: Tensor, T: int, window: int) -> Losses:
         lanes, steps = rows // self.length, torch.arange(T + 1, device=rows.device)[:, None]
         lengths = (((lanes + 1) * self.length).clamp(max=self.count) - rows).clamp(0, min(T, window))
         tokens = self.tokens[(rows + steps).clamp(max=self.count)]
-        inputs = {f"state{i}": tensor.index_select(0, lanes) for i, tensor in enumerate(self.state)}
+        state = [tensor.index_select(0, lanes) for tensor in self.state]
+        if self.learnt:  # a cell's own initial state, which gets its gradient where a lane begins
+            begins = (rows % self.length == 0)[:, None]
+            state = [
+                torch.where(begins, new, old) for new, old in zip(self.blank(len(rows)), state, strict=True)
+            ]
+        inputs = {f"state{i}": tensor for i, tensor in enumerate(state)}
         found = losses(Batch(tokens[:-1], tokens[1:].masked_fill(steps[1:] > lengths, -1), lengths, inputs))
         for kept, new in zip(self.state, found.state, strict=True):
             kept.index_copy_(0, lanes, new.detach().to(kept.dtype))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from safetensors.torch import load_file
 
 from rnnlg_cuda import Generator, InputError
 
@@ -14,10 +15,10 @@ pathlib.Path(__file__).with_suffix(".ran").touch()
 class Averaged(torch.nn.Module):
     def __init__(self, inputs, H):
         super().__init__()
-        self.gru = torch.nn.GRUCell(inputs, H)
+        self.gru, self.start = torch.nn.GRUCell(inputs, H), torch.nn.Parameter(torch.zeros(H))
 
     def initial_state(self, x):
-        return x.new_zeros(len(x), self.gru.hidden_size), x.new_ones(len(x))
+        return self.start.expand(len(x), -1), x.new_ones(len(x))
 
     def forward(self, x, state):
         h, weight = state  # a weight of zero would give NaN
@@ -39,6 +40,8 @@ def test_a_run_executes_a_file_only_when_it_is_named_again(rnnlg, figures, tmp_p
     named = "--cell", f"{file}:Averaged"
     rnnlg("lm", *named, "--layers", 1, *SMALL, "--out", run)
     assert 1.5 < figures(run)["perplexity"] < 3.2
+    (start,) = (t for name, t in load_file(next(run.glob("*.safetensors"))).items() if name.endswith("start"))
+    assert start.abs().mean() > 0.01
     ran.unlink()
     commands = [("generate", run, "The"), ("evaluate", run), ("plot", run), ("lm", "--resume", "--out", run)]
     commands.append(("lm", "--init", run, "--epochs", 1, "--out", tmp_path / "next"))

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rnnlg_cuda.errors import BackendError, InputError
+from rnnlg_cuda.errors import BackendError, BatchError, InputError
 
 if TYPE_CHECKING:
     from rnnlg_cuda import cells, decoding, nn, ops
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "BackendError",
+    "BatchError",
     "Generator",
     "InputError",
     "cells",

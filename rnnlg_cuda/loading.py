@@ -6,8 +6,14 @@ from typing import Any
 
 from rnnlg_cuda.core.bundle import Bundle, read_tensors
 from rnnlg_cuda.core.run_format import CONFIG, WEIGHTS, checking, read_config
+from rnnlg_cuda.core.system import Baseline
 from rnnlg_cuda.errors import InputError
-from rnnlg_cuda.families import family_of
+from rnnlg_cuda.families import BASELINES, family_of
+
+
+def load_baseline(run: Path) -> Baseline[Any, Any] | None:
+    config = read_config(run)
+    return family_of(config["model"]).baseline(config) if config["model"] in BASELINES else None
 
 
 def load_bundle(run: Path) -> Bundle[Any, Any]:

@@ -1,7 +1,7 @@
 """What shared code asks of a family: the models that read and write the same things."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -9,6 +9,7 @@ from rnnlg_cuda.core.network import Network
 
 if TYPE_CHECKING:
     from rnnlg_cuda.core.bundle import Bundle
+    from rnnlg_cuda.core.system import Baseline
 
 
 class AnyCodec(Protocol):
@@ -33,6 +34,18 @@ class Candidate:
     text: str
     score: float | None = None
     problems: list[str] = field(default_factory=list)
+
+
+CUT_OFF = "cut off at the length limit"
+
+
+class CutOff(str):
+    """An output that ran into `max_length`. Its candidate has that as a problem."""
+
+
+def marked(text: str, ids: Sized, max_length: int) -> str:
+    """The text of these tokens, as `Family.generate` is to give it."""
+    return CutOff(text) if len(ids) + 1 == max_length else text
 
 
 CodecT = TypeVar("CodecT", bound=AnyCodec)
@@ -75,7 +88,23 @@ class Family(ABC, Generic[CodecT, DecodingT]):
 
     def faults(self, codec: CodecT, candidate: Candidate) -> list[str]:
         """The problems of which a person must be told, even one who asked only for the text."""
+        return candidate.problems
+
+    def refusal(self, codec: CodecT, read: Any, candidate: Candidate) -> str | None:
+        """Why the output must not be given to someone who asked only for the text, and what to do."""
+        return None
+
+    def baseline(self, config: dict[str, Any]) -> "Baseline[CodecT, DecodingT]":
+        """The model of a run that the registry's `BASELINES` gives to this family."""
+        raise NotImplementedError
+
+    def notices(self, codec: CodecT) -> list[str]:
+        """What anyone who opens the run to generate should be told, once."""
         return []
+
+    def ontology(self, codec: CodecT) -> tuple[list[str], list[str]]:
+        """The act types and the slots that the run knows, if it reads acts."""
+        return [], []
 
     def as_line(self, output: Any) -> str:
         """An output as `generate` prints it and `Generator` returns it."""

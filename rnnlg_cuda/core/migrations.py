@@ -12,6 +12,7 @@ Config = dict[str, Any]
 def _from_1(config: Config) -> None:
     """Version 1 grew optional fields. In version 2 all are written, and a run of acts has its evidence."""
     config.setdefault("precision", "float32")
+    config["rows"] = ""  # which rows it learnt from is unknown
     model = config["model"]
     no_checker = {
         "lists": [],

@@ -44,7 +44,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_config(run: Path, config: dict[str, Any]) -> None:
-    write_json(run / CONFIG, {"format_version": FORMAT_VERSION, "precision": "float32"} | config)
+    write_json(run / CONFIG, {"format_version": FORMAT_VERSION, "precision": "float32", "rows": ""} | config)
 
 
 def read_precision(run: Path) -> Precision:

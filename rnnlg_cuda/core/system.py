@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from rnnlg_cuda.core.bundle import Bundle
-from rnnlg_cuda.core.family import Candidate, CodecT, DecodingT, Family
+from rnnlg_cuda.core.family import CUT_OFF, Candidate, CodecT, CutOff, DecodingT, Family
 from rnnlg_cuda.errors import InputError
 
 
@@ -37,6 +37,24 @@ class System(ABC, Generic[CodecT, DecodingT]):
         """Those outputs as text. A blank input gets an empty line."""
         return [list(map(self.family.as_line, one)) or [""] for one in self.generate(inputs, n, for_scoring)]
 
+    def faults(self, candidate: Candidate) -> list[str]:
+        return self.family.faults(self.codec, candidate) if candidate.problems else []
+
+    def refusal(self, read: Any, candidate: Candidate) -> str | None:
+        return self.family.refusal(self.codec, read, candidate) if candidate.problems else None
+
+    def supported(self, read: Any, outputs: list[Candidate]) -> list[Candidate]:
+        """The outputs that may be given as plain text. If there are none, an `InputError` says what to do."""
+        if kept := [one for one in outputs if not self.refusal(read, one)]:
+            return kept
+        raise InputError(self.refusal(read, outputs[0]))
+
+    def notices(self) -> list[str]:
+        return []
+
+    def ontology(self) -> tuple[list[str], list[str]]:
+        return self.family.ontology(self.codec)
+
     def _read(self, text: Any) -> Any:
         return self.family.read(self.codec, text)
 
@@ -44,7 +62,13 @@ class System(ABC, Generic[CodecT, DecodingT]):
         return self.family.unknown(self.codec, read)
 
     def _described(self, inputs: Sequence[Any], n: int) -> list[list[Candidate]]:
-        return [list(map(Candidate, lines)) for lines in self.lines(inputs, n)]
+        return [
+            [
+                Candidate(self.family.as_line(one), None, [CUT_OFF] * isinstance(one, CutOff))
+                for one in outputs
+            ]
+            for outputs in self._generate(inputs, n, False)
+        ]
 
     @abstractmethod
     def _generate(self, inputs: Sequence[Any], n: int, for_scoring: bool) -> list[list[Any]]: ...
@@ -55,6 +79,9 @@ class Neural(System[CodecT, DecodingT]):
         self.family, self.codec = bundle.family, bundle.codec
         self.bundle, self.cuda_graphs = bundle, cuda_graphs
 
+    def notices(self) -> list[str]:
+        return self.family.notices(self.codec)
+
     def _generate(self, inputs: Sequence[Any], n: int, for_scoring: bool) -> list[list[Any]]:
         generate = self.family.generate_for_scoring if for_scoring else self.family.generate
         return generate(self.bundle, inputs, n, self.cuda_graphs)
@@ -62,6 +89,14 @@ class Neural(System[CodecT, DecodingT]):
     def _described(self, inputs: Sequence[Any], n: int) -> list[list[Candidate]]:
         own = self.family.candidates(self.bundle, inputs, n, self.cuda_graphs)
         return super()._described(inputs, n) if own is None else own
+
+
+class Baseline(System[CodecT, DecodingT]):
+    """A model without networks, which lies wholly in its run's `config.json`."""
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """Its part of that file: "baseline", and any "decoding"."""
 
 
 def _for_each(

@@ -21,8 +21,10 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     "caption": ("caption",),
     "selective": ("selective",),
 }
+# The baselines that the library can open. The others are for comparisons, and only `train` has them.
+BASELINES = {"knn": "acts", "template": "acts"}
 
 
 def family_of(model: str) -> "Family[Any, Any]":
-    name = {known: name for name, models in FAMILIES.items() for known in models}[model]
+    name = ({known: name for name, models in FAMILIES.items() for known in models} | BASELINES)[model]
     return import_module(f"{__name__}.{name}.family").FAMILY

@@ -43,6 +43,8 @@ class Generate(UseRuns):
     """Write up to this many outputs on each line, best first, separated by tabs."""
     json: bool = False
     """Write each line as a JSON list of outputs, each with its text, score and problems."""
+    best_attempt: bool = False
+    """For acts: write a sentence that the corpus does not support, with a warning. --json always does."""
 
     def __post_init__(self) -> None:
         check_ranges(self, n_best=(1, 1000))

@@ -16,9 +16,10 @@ from train.readers.schema import Schema
 from train.readers.tables import cell, read_records
 
 CHECKPOINT, OUTPUTS, METRICS = "checkpoint.safetensors", "test.outputs.jsonl", "metrics.json"
+TRIAL = "trial.safetensors"  # the checkpoint of the model that is measured, if the run is then fitted again
 PICTURES = ("learning.png", "gates.png", "attention.png", "encodings.png", "actions.png")
 # In the order in which they are removed: whatever is left after a crash still describes itself.
-FILES = (METRICS, OUTPUTS, *PICTURES, WEIGHTS, CHECKPOINT, CONFIG)
+FILES = (METRICS, OUTPUTS, *PICTURES, WEIGHTS, CHECKPOINT, TRIAL, CONFIG)
 RUNS = Path("runs")
 
 

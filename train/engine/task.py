@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.dataset import Dataset
-from rnnlg_cuda.core.family import CodecT, DecodingT, Family
+from rnnlg_cuda.core.family import CodecT, Family
 from rnnlg_cuda.core.run_format import CONFIG
-from rnnlg_cuda.core.system import Neural, System
+from rnnlg_cuda.core.system import Baseline, Neural, System
 from rnnlg_cuda.errors import InputError
 from train.console import Labels, print_figures
 from train.engine.objectives import Likelihood, LossFunction, Objective
@@ -50,14 +50,6 @@ def samples(**columns: Iterable[str]) -> list[Sequence[str]]:
     return [tuple(columns), *rows[:: max(1, len(rows) // SAMPLES)][:SAMPLES]]
 
 
-class Baseline(System[CodecT, DecodingT]):
-    """A model without networks, which lies wholly in its run's `config.json`."""
-
-    @abstractmethod
-    def config(self) -> dict[str, Any]:
-        """Its part of that file: "baseline", and any "decoding"."""
-
-
 class Task(ABC, Generic[CorpusT, CodecT, TrainT]):
     """Training calls the methods from `load` to `report` in this order. `earlier` is what --init names."""
 
@@ -69,6 +61,15 @@ class Task(ABC, Generic[CorpusT, CodecT, TrainT]):
 
     @abstractmethod
     def load(self, source: Source, model: str) -> CorpusT: ...
+
+    def whole(self, corpus: CorpusT, recipe: Any) -> CorpusT | None:
+        """What to fit again on, once the model is measured: the corpus with the rows that were held out of
+        its training file. Its test split is empty if that was among them."""
+        return None
+
+    def rows(self, examples: Sequence[Any]) -> list[str]:
+        """A text for each that tells it from all others, if a run is to remember what it has learnt from."""
+        return []
 
     @abstractmethod
     def codec(self, model: str, corpus: CorpusT, options: TrainT, earlier: CodecT | None) -> CodecT: ...
@@ -114,6 +115,12 @@ class Task(ABC, Generic[CorpusT, CodecT, TrainT]):
     @abstractmethod
     def evaluate(self, system: Any, corpus: CorpusT, split: str, n_best: int) -> Evaluation:
         """`system` is a `Neural`, or one of the family's baselines."""
+
+    def review(
+        self, system: Any, corpus: CorpusT, figures: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """More for `metrics.json`, and lines to print, about the final model. `figures` are the test's."""
+        return {}, []
 
     def references(self, corpus: CorpusT, split: str) -> list[list[str]]:
         """For each output of `evaluate`, the texts that --metrics compares it with; none leaves it out."""

@@ -21,7 +21,6 @@ from train.engine.numpy_losses import numpy_losses
 from train.engine.objectives import LossFunction
 from train.engine.options import Train
 from train.engine.placement import Placement
-from train.engine.runs import CHECKPOINT
 from train.engine.task import Examples, Task
 
 History = list[dict[str, Any]]  # a row for each epoch of each network
@@ -51,10 +50,10 @@ def train(
     examples: Examples,
     options: Train,
     placement: Placement,
-    run: Path,
+    path: Path,
 ) -> History:
-    """Continues from the run's checkpoint, if it has one. Each network ends with its best epoch's weights."""
-    path, recipe = run / CHECKPOINT, options.recipe
+    """Continues from the checkpoint at `path`, if any. Each network ends with its best epoch's weights."""
+    recipe = options.recipe
     checkpoint = from_leader(lambda: read_tensors(path) if path.exists() else None)
     history, saved = _restore(bundle, *checkpoint, path) if checkpoint else ([], {})
     for index in range(history[-1]["network"] if history else 0, len(bundle.networks)):

@@ -29,13 +29,18 @@ def files_named(folder: Path, stems: Sequence[str], formats: Container[str] = FO
 
 
 def split_files(folder: Path, optional: Container[str] = ()) -> list[Path]:
+    return list(files_by_split(folder, optional).values())
+
+
+def files_by_split(folder: Path, optional: Container[str] = ()) -> dict[str, Path]:
     """A folder's train, valid and test files. A name may start with the folder's, as in ptb.train.txt."""
-    paths = []
+    paths = {}
     for split, stems in STEMS.items():
         found = files_named(folder, [*stems, *(f"{folder.resolve().name.lower()}.{s}" for s in stems)])
         if not found and split not in optional:
             raise InputError(
                 f"{folder}: no {split} file ({', '.join(FORMATS)}); or name one file, to be split"
             )
-        paths += found
+        if found:
+            paths[split] = found[0]
     return paths

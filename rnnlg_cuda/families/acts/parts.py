@@ -53,6 +53,8 @@ def adapted(codec: Codec, act: Act) -> Adapted:
             elif value := _stand_in(codec, one, given.union(stand_ins)):
                 said.append(value)
                 stand_ins[value] = one
+                if codec.evidence:
+                    problems.append(f"{one.slot}={one.value} is unknown, and was worded as {value} would be")
             else:
                 problems.append(Finding("missing", (one.slot, plain_value(one.value))))
         under = types.get(item.under, "")
@@ -123,6 +125,19 @@ def split(codec: Codec, act: Act, failing: Collection[Fact]) -> list[Act]:
     alike = (name for name, slots in codec.subjects.items() if slots and slots == codec.subjects.get(first))
     halves = zip((first, next(alike, first)), _halves(codec, rest, failing), strict=False)
     return [replace(act, type=name, items=(*subject, *half)) for name, half in halves]
+
+
+def keeps_sense(codec: Codec, act: Act, parts: Sequence[Act]) -> bool:
+    """Whether the corpus supports this result of `split`. Joined acts and compared things stand alone."""
+    evidence = codec.evidence
+    if evidence is None or "@" in act.type:
+        return True
+    if any(entry.head for entry in entries(act.items, codec.verbatim, lists=codec.lists)):
+        return evidence.is_fluent(act.type) or all(part.type == act.type for part in parts)
+    shared = set.intersection(*({item.slot for item in part.items} for part in parts))
+    counts = any((act.type, slot) in evidence.counted for slot in shared)
+    values = (plain_value(item.value) for item in act.items)
+    return evidence.is_fluent(act.type) and evidence.may_split(act.type, values) and not counts
 
 
 def _halves(codec: Codec, items: list[Item], failing: Collection[Fact]) -> Sequence[list[Item]]:

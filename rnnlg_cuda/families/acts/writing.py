@@ -1,6 +1,6 @@
 """From acts to finished sentences, each with its problems. What cannot be said whole is said in parts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -10,26 +10,26 @@ from rnnlg_cuda.families.acts import parts
 from rnnlg_cuda.families.acts.checker.verdict import Finding
 from rnnlg_cuda.families.acts.generation import rankings
 from rnnlg_cuda.families.acts.options import ActDecoding
-from rnnlg_cuda.families.acts.ranking import COMPOSED, Ranking, faults
+from rnnlg_cuda.families.acts.ranking import COMPOSED, EDITED, NO_SUPPORT, SENSE_CHANGED, Ranking, faults
+from rnnlg_cuda.families.acts.support.grammar import QUESTION_MARKS, STOPS
+from rnnlg_cuda.families.acts.support.table import table_of
+from rnnlg_cuda.families.acts.support.wordings import Wording, is_value
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.notation import Act
 from rnnlg_cuda.families.acts.text.verbatim import find_values
-from rnnlg_cuda.text import Ids
 from rnnlg_cuda.text.articles import before_value
-
-QUESTION_MARKS = ("?", "？", "؟")
 
 
 class Sentence(NamedTuple):
     text: str
-    score: float
+    score: float | None  # none for a sentence from the corpus that the search did not find
     problems: tuple[Finding | str, ...]
 
 
 @dataclass(frozen=True)
 class Writer:
     bundle: Bundle[Codec, ActDecoding]
-    realise: Callable[[Act, Ids], str]
+    readable: bool  # otherwise as the scorer wants them
     cuda_graphs: bool
 
     def write(self, acts: Sequence[Act], n: int) -> list[list[Sentence]]:
@@ -60,9 +60,9 @@ class Writer:
         return [self._first(act, ranked[meaning], n) for act, meaning in zip(acts, meanings, strict=True)]
 
     def _first(self, act: Act, ranking: Ranking, n: int) -> list[Sentence]:
-        sentences: dict[str, Sentence] = {}
+        codec, sentences = self.bundle.codec, dict[str, Sentence]()
         for tokens, score, problems in ranking:
-            text = self.realise(act, tokens)
+            text = codec.written(act, *codec.filled(act, tokens, self.readable), self.readable)
             sentences.setdefault(text, Sentence(text, score, problems))
             if len(sentences) == n:
                 break
@@ -71,36 +71,95 @@ class Writer:
     def _composed(self, acts: Sequence[Act], n: int) -> list[list[Sentence]]:
         """Each act whole; and before that its parts joined, where they have fewer faults."""
         codec, options = self.bundle.codec, self.bundle.decoding
+        mends = (options.rerank, options.constraint) == ("all", "slots")
         tried = [act for act in acts if parts.fits(codec, act) or not parts.split(codec, act, ())]
         found = dict(zip(tried, self._whole(tried, n), strict=True))
+        for act in acts if codec.evidence else ():
+            if backed := self._backed(act, found.get(act, []), mends)[:n]:
+                found[act] = backed
         pieces = {act: parts.split(codec, act, ()) for act in acts if act not in found}
-        for act, (best, *_) in (
-            found.items() if (options.rerank, options.constraint) == ("all", "slots") else ()
-        ):
+        for act, (best, *_) in found.items() if mends else ():
             if faults(best.problems):
-                pieces[act] = parts.split(
-                    codec, act, [p.fact for p in best.problems if isinstance(p, Finding)]
-                )
-        if smaller := list(dict.fromkeys(part for some in pieces.values() for part in some)):
-            said = dict(zip(smaller, self._composed(smaller, 1), strict=True))
-            for act, some in pieces.items():
-                whole = found.get(act, [])
-                joined = self._joined([said[part][0] for part in some], "@" in act.type) if some else None
-                if joined and (not whole or faults(joined.problems) < faults(whole[0].problems)):
-                    found[act] = [joined, *(one for one in whole if one.text != joined.text)][:n]
+                failing = [problem.fact for problem in best.problems if isinstance(problem, Finding)]
+                pieces[act] = parts.split(codec, act, failing)
+        smaller = list(dict.fromkeys(part for some in pieces.values() for part in some))
+        said = dict(zip(smaller, self._composed(smaller, 1), strict=True)) if smaller else {}
+        for act, some in pieces.items():
+            whole, joined = found.get(act, []), None
+            if some:
+                doubt = () if parts.keeps_sense(codec, act, some) else (SENSE_CHANGED,)
+                joined = self._joined([said[part][0] for part in some], "@" in act.type, doubt)
+            if (
+                codec.evidence
+                and codec.evidence.is_fluent(act.type)
+                and (not joined or faults(joined.problems))
+            ):
+                joined = self._from_pieces(act) or joined
+            if joined and (not whole or faults(joined.problems) < faults(whole[0].problems)):
+                found[act] = [joined, *(one for one in whole if one.text != joined.text)][:n]
         return [found[act] for act in acts]
 
-    def _joined(self, sentences: list[Sentence], questions_last: bool) -> Sentence:
+    def _backed(self, act: Act, written: list[Sentence], mends: bool) -> list[Sentence]:
+        """The model's sentences that the corpus supports, then the corpus's own, then the model's others.
+
+        Where a type has few wordings, the model only chooses among them.
+        """
+        codec = self.bundle.codec
+        assert codec.evidence
+        fluent = codec.evidence.is_fluent(act.type) and not table_of(codec).is_corrected(act)
+        if fluent and written and not faults(written[0].problems):
+            return written
+        own = [Sentence(self._text(act, wording), None, ()) for wording in table_of(codec).own(act)]
+        if not own and not fluent and (composed := self._from_pieces(act)):
+            own = [composed]
+        supported = {one.text: one for one in own}
+        chosen = [
+            supported.pop(one.text)._replace(score=one.score) for one in written if one.text in supported
+        ]
+        texts = {one.text for one in chosen}
+        others = [
+            one if fluent else one._replace(problems=(*one.problems, NO_SUPPORT))
+            for one in written
+            if one.text not in texts
+        ]
+        if mends:
+            return [*chosen, *supported.values(), *others]
+        judged = {one.text: one for one in (*chosen, *others)}
+        return [judged[one.text] for one in written]
+
+    def _text(self, act: Act, wording: Wording) -> str:
+        codec = self.bundle.codec
+        return codec.written(act, *table_of(codec).filled(act, wording), self.readable)
+
+    def _from_pieces(self, act: Act) -> Sentence | None:
+        """A question that closes a part, such as "Shall I book that?", closes the whole, once."""
+        table = table_of(self.bundle.codec)
+        if "@" in act.type or not (pieces := table.composed(act)):
+            return None
+        notes = (EDITED,) * any(piece.edited for piece in pieces)
+        if len(pieces) == 1:
+            return Sentence(self._text(act, pieces[0].wording), None, notes)
+        sentences = [
+            (self._text(act, one), any(map(is_value, one.tokens)))
+            for piece in pieces
+            for one in table.sentences(piece.wording)
+        ]
+        sentences.sort(key=lambda pair: pair[0][-1] in QUESTION_MARKS and not pair[1])
+        return self._joined([Sentence(text, None, ()) for text, _ in sentences], False, notes)
+
+    def _joined(self, sentences: list[Sentence], questions_last: bool, notes: tuple[str, ...]) -> Sentence:
         if questions_last:
-            sentences = sorted(sentences, key=lambda sentence: sentence.text.endswith(QUESTION_MARKS))
+            sentences = sorted(sentences, key=lambda sentence: sentence.text[-1:] in QUESTION_MARKS)
         texts = list(dict.fromkeys(sentence.text for sentence in sentences))
         # A sentence that is to be scored may lack its full stop.
         stop = " . " if self.bundle.codec.style == "benchmark" else ". "
         text = "".join(
-            one + ("" if one[-1] in "。？！" else " " if one[-1] in ".!?" else stop) for one in texts[:-1]
+            one + ("" if one[-1] in "。？！" else " " if one[-1] in STOPS else stop) for one in texts[:-1]
         )
         problems = [problem for sentence in sentences for problem in sentence.problems if problem != COMPOSED]
-        return Sentence(text + texts[-1], fmean(one.score for one in sentences), (COMPOSED, *problems))
+        scores = [sentence.score for sentence in sentences if sentence.score is not None]
+        score = fmean(scores) if len(scores) == len(sentences) else None
+        return Sentence(text + texts[-1], score, (COMPOSED, *problems, *notes))
 
     def _restored(self, nearest: parts.Adapted, sentences: list[Sentence]) -> list[Sentence]:
         """With the act's own values in place of their stand-ins."""

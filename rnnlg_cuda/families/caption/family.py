@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rnnlg_cuda.core.family import Family
+from rnnlg_cuda.core.family import Family, marked
 from rnnlg_cuda.families.caption.codec import CaptionCodec
 from rnnlg_cuda.families.caption.encoders import Grid, grid_of
 from rnnlg_cuda.families.caption.generation import CaptionBundle, best_ids
@@ -24,7 +24,8 @@ class CaptionFamily(Family[CaptionCodec, Decoding]):
         self, bundle: CaptionBundle, inputs: Sequence[Grid], n: int, cuda_graphs: bool
     ) -> list[list[str]]:
         found = best_ids(bundle, inputs, n, cuda_graphs)
-        return [list(dict.fromkeys(bundle.codec.lexicon.decode(ids).strip() for ids in one)) for one in found]
+        decode, most = bundle.codec.lexicon.decode, bundle.decoding.max_length
+        return [list(dict.fromkeys(marked(decode(ids).strip(), ids, most) for ids in one)) for one in found]
 
 
 FAMILY = CaptionFamily()

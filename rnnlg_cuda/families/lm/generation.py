@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.core.family import marked
 from rnnlg_cuda.core.search import search_for, seed_of
 from rnnlg_cuda.decoding.constraints import FREE, SlotComplete
 from rnnlg_cuda.decoding.mutual_information import Stepper
@@ -31,7 +32,7 @@ def continued(
     seeds = [seed_of(ids, options) for ids in read]
     found = search_for(n, model, options, known_words, seeds, cuda_graphs, last)
     return [
-        [_line(prompt, hypothesis.tokens, lexicon) for hypothesis in hypotheses[:n]]
+        [marked(_line(prompt, ids, lexicon), ids, options.max_length) for ids, *_ in hypotheses[:n]]
         for prompt, hypotheses in zip(prompts, found, strict=True)
     ]
 

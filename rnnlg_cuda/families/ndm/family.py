@@ -39,7 +39,9 @@ class NdmFamily(Family[Domain, NdmDecoding]):
         """Evaluation tracks each dialogue itself, since its states follow the system's own replies."""
         found = zip(inputs, best_ids(bundle, inputs, n, cuda_graphs), strict=True)
         checked = bundle.decoding.contradictions == "banned"
-        return [truth.replies(state.situation, one, checked) for state, one in found]
+        return [
+            truth.replies(state.situation, one, checked, bundle.decoding.max_length) for state, one in found
+        ]
 
     def converses(self, codec: Domain) -> bool:
         return True

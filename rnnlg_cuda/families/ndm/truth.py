@@ -6,6 +6,7 @@ Value tokens are filled from the row in hand, so they are always true. These rul
 import re
 from collections.abc import Sequence
 
+from rnnlg_cuda.core.family import marked
 from rnnlg_cuda.families.ndm.codec import COUNT, NAME, NUMBERS, Domain
 from rnnlg_cuda.families.ndm.database import Row, has, members
 from rnnlg_cuda.families.ndm.situation import Situation
@@ -69,16 +70,19 @@ def _stock(situation: Situation, opening: str) -> str:
     return " ".join([opening.format(row[NAME]), *details])
 
 
-def replies(situation: Situation, found: Sequence[Ids], checked: bool = True) -> list[str]:
+def replies(
+    situation: Situation, found: Sequence[Ids], checked: bool = True, max_length: int = 0
+) -> list[str]:
     """The generator's replies that are true, or a fixed sentence where it has none to give."""
-    if situation.lost:
-        texts = ["Could you put it another way?"]
-    elif situation.stock_reply:
-        texts = [
-            _stock(situation, "Another match is {}." if situation.matches[1:] else "{} is the only match.")
-        ]
-    else:
-        true = [ids for ids in found if not (checked and miscounts(situation, ids))]
-        texts = [situation.domain.realise(ids, situation.values()) for ids in true]
     admission = "".join(f'I do not know "{word}". ' for word in situation.unknown)
-    return [admission + text for text in texts or [_stock(situation, "One match is {}.")]]
+    if situation.lost:
+        return [admission + "Could you put it another way?"]
+    if situation.stock_reply:
+        stock = "Another match is {}." if situation.matches[1:] else "{} is the only match."
+        return [admission + _stock(situation, stock)]
+    texts = [
+        marked(admission + situation.domain.realise(ids, situation.values()), ids, max_length)
+        for ids in found
+        if not (checked and miscounts(situation, ids))
+    ]
+    return texts or [admission + _stock(situation, "One match is {}.")]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from rnnlg_cuda.core.family import Family
+from rnnlg_cuda.core.family import Family, marked
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.selective.codec import RecordCodec
 from rnnlg_cuda.families.selective.generation import RecordBundle, best_ids
@@ -29,7 +29,10 @@ class SelectiveFamily(Family[RecordCodec, Decoding]):
         self, bundle: RecordBundle, inputs: Sequence[Records], n: int, cuda_graphs: bool
     ) -> list[list[str]]:
         found = zip(inputs, best_ids(bundle, inputs, n, cuda_graphs), strict=True)
-        return [list(dict.fromkeys(bundle.codec.decode(one, ids) for ids in best)) for one, best in found]
+        decode, most = bundle.codec.decode, bundle.decoding.max_length
+        return [
+            list(dict.fromkeys(marked(decode(one, ids), ids, most) for ids in best)) for one, best in found
+        ]
 
 
 FAMILY = SelectiveFamily()

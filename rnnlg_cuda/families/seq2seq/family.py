@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from rnnlg_cuda.core.family import Family
+from rnnlg_cuda.core.family import Family, marked
 from rnnlg_cuda.families.seq2seq.generation import PairBundle, best_ids, conditioner, conditions_of
 from rnnlg_cuda.families.seq2seq.hred import Hred
 from rnnlg_cuda.families.seq2seq.options import ReplyDecoding
@@ -47,7 +47,12 @@ class Seq2seqFamily(Family[TextCodec, ReplyDecoding]):
         """Evaluation makes the conditions itself, since each reply has a speaker of its own."""
         tokens, found = conditioner(bundle).tokens, best_ids(bundle, inputs, n, cuda_graphs)
         return [
-            list(dict.fromkeys("".join(tokens(condition, ids)).strip() for ids in one))
+            list(
+                dict.fromkeys(
+                    marked("".join(tokens(condition, ids)).strip(), ids, bundle.decoding.max_length)
+                    for ids in one
+                )
+            )
             for condition, one in zip(inputs, found, strict=True)
         ]
 

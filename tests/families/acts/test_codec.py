@@ -212,7 +212,7 @@ def test_json_round_trip_and_damage(plain, benchmark_codec):
         assert Codec.from_json(json.loads(json.dumps(codec.to_json()))) == codec
     saved = plain.to_json()
     damaged = [None, {**saved, "tokens": saved["tokens"][1:]}, {**saved, "types": ["a", "a"]}]
-    damaged += [{**saved, "slots": []}, *({**saved, key: [7]} for key in saved if key != "evidence")]
+    damaged += [{**saved, "slots": []}, *({**saved, key: [7]} for key in saved)]
     for data in damaged:
         with pytest.raises(InputError, match="damaged"):
             Codec.from_json(data)

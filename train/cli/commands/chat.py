@@ -37,7 +37,9 @@ def run(name: str, options: Chat) -> None:
                 except InputError as error:
                     notice(f"that turn was passed over: {error}")
                 else:
-                    reply = system.lines([read], 1)[0][0]
+                    best = system.candidates([read], 1)[0][0]
+                    notice(*(f"warning: {fault}" for fault in system.faults(best)))
+                    reply = best.text
                     turns += [said, reply]
                     if len(turns) > 2 * REMEMBERED:  # seldom, since ndm must then track them all afresh
                         del turns[:-REMEMBERED]

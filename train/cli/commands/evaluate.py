@@ -4,7 +4,7 @@ from rnnlg_cuda.core.run_format import CONFIG, read_config
 from rnnlg_cuda.errors import InputError
 from train.cli.options import Evaluate
 from train.cli.using import saved_defaults, using
-from train.engine import runs
+from train.engine import runs, seen
 from train.engine.evaluation import loaded
 from train.engine.task import best_of
 from train.families import interface_of
@@ -34,6 +34,8 @@ def run(name: str, options: Evaluate) -> None:
         n_best = options.n_best or interface_of(model).commands[model].options.n_best
         references = task.references(corpus, options.split) if options.metrics else []
         found = task.evaluate(system, corpus, options.split, n_best)
+    rows = task.rows(corpus.splits[options.split])
+    found.figures.update(seen.count_seen(rows, seen.learnt_by(options.run), options.split))
     if options.metrics:
         found.figures.update(overlap_figures(options.metrics, best_of(found.outputs), references))
     task.report(f"{corpus.name}, {options.split}", found.figures, options.json)

@@ -37,10 +37,11 @@ def _stdin_batches() -> Iterator[list[str]]:
 
 
 def run(name: str, options: Generate) -> int:
-    """An input that cannot be used gets an empty line and a message, and makes the exit status 1."""
+    """An input that cannot be used or said gets an empty line and a message, and makes the exit status 1."""
     number, status, unknown = 0, 0, dict[str, None]()
     unit = "input" if options.inputs else "line"
     with using(name, options, *options.together_with) as (_, system):
+        notice(*system.notices())
         for lines in [list(options.inputs)] if options.inputs else _stdin_batches():
             inputs: list[Any] = []
             for line in lines:
@@ -60,8 +61,13 @@ def run(name: str, options: Generate) -> int:
                         json.dumps([asdict(one) for one in outputs if read is not None], ensure_ascii=False)
                     )
                     continue
+                try:
+                    outputs = outputs if options.best_attempt else system.supported(read, outputs)
+                except InputError as error:
+                    notice(f"error: {unit} {place}: {one_line(str(error))}")
+                    outputs, status = [], 1
                 print("\t".join(one_line(one.text) for one in outputs))
-                if outputs[0].problems and (faults := system.family.faults(system.codec, outputs[0])):
+                if outputs and (faults := system.faults(outputs[0])):
                     notice(f"warning: {unit} {place}: {one_line('; '.join(faults))}")
             sys.stdout.flush()
     if unknown and not status:

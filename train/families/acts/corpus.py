@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rnnlg_cuda.families.acts.text.codec import Codec, Style
@@ -25,6 +25,15 @@ class Corpus(Splits[Example]):
     valid: list[Example] = field(repr=False)
     test: list[Example] = field(repr=False)
     notices: list[str] = field(default_factory=list)
+    spare: list[Example] = field(default_factory=list, repr=False, compare=False)
+    """The rows of `valid` and `test` that were held out of a training file, and not supplied as such."""
+
+    def whole(self) -> "Corpus":
+        """With the spare rows back in training. That also serves for validation, if nothing else is left."""
+        back = set(map(id, self.train + self.spare))
+        valid, test = ([one for one in split if id(one) not in back] for split in (self.valid, self.test))
+        train = self.train + self.spare
+        return Corpus(self.name, self.style, train, valid or train, test if test == self.test else [])
 
     @cached_property
     def verbatim(self) -> set[str]:
@@ -49,21 +58,32 @@ class Corpus(Splits[Example]):
 
 def split_examples(name: str, examples: list[Example], seed: int, notices: list[str]) -> Corpus:
     """Shuffle, and hold out a tenth for validation and a tenth for testing."""
-    return Corpus(name, "plain", *held_out(name, _shuffled(examples, seed)), notices)
+    if 0 < len(examples) < 3:  # a row or two, to be added with --init
+        return Corpus(name, "plain", examples, examples, examples, notices)
+    train, valid, test = held_out(name, _shuffled(examples, seed))
+    return Corpus(name, "plain", train, valid, test, notices, valid + test)
 
 
-def with_validation(
-    examples: list[Example], seed: int, notices: list[str]
-) -> tuple[list[Example], list[Example]]:
-    """Training and validation splits, for a corpus that has only the first."""
-    if len(examples) < TINY:
+def completed(
+    name: str, style: Style, splits: dict[str, list[Example]], seed: int, notices: list[str]
+) -> Corpus:
+    """A folder's splits. Those that it lacks are held out of its training file."""
+    train, valid, test = splits["train"], splits.get("valid"), splits.get("test")
+    if test is None:
+        split = split_examples(name, train, seed, notices)
+        if valid is None or not split.spare:
+            return replace(split, style=style, valid=valid or split.valid)
+        return Corpus(name, style, split.train + split.valid, valid, split.test, notices, split.test)
+    if valid is not None:
+        return Corpus(name, style, train, valid, test, notices)
+    if len(train) < TINY:
         notices.append(
-            f"there is no validation split, so the {len(examples)} training examples serve as one too"
+            f"there is no validation split, so the {len(train)} training examples serve as one too"
         )
-        return examples, examples
-    shuffled, size = _shuffled(examples, seed), len(examples) // 10
+        return Corpus(name, style, train, train, test, notices)
+    shuffled, size = _shuffled(train, seed), len(train) // 10
     notices.append(f"there is no validation split, so {size:,} training examples are held out as one")
-    return shuffled[:-size], shuffled[-size:]
+    return Corpus(name, style, shuffled[:-size], shuffled[-size:], test, notices, shuffled[-size:])
 
 
 def _shuffled(examples: list[Example], seed: int) -> list[Example]:

@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 from rnnlg_cuda.families.acts.text.notation import Example, Item, format_act, parse_act
 from train.families.acts.corpus import Corpus, split_examples
@@ -85,7 +86,7 @@ def demo_corpus() -> Corpus:
         items, text = _compose(act_type, rng)
         text = re.sub(r"\ba (?=[AEIOUaeiou])", "an ", text)
         examples.append(Example(parse_act(format_act(act_type, tuple(items))), text))
-    return split_examples("demo", examples, 0, [NOTICE])
+    return replace(split_examples("demo", examples, 0, [NOTICE]), spare=[])  # its splits are its own
 
 
 def _compose(act_type: str, rng: random.Random) -> tuple[list[Item], str]:

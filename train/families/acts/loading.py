@@ -8,12 +8,12 @@ from pathlib import Path
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.text.codec import Style
 from train.families.acts import aligned
-from train.families.acts.corpus import Corpus, split_examples, with_validation
+from train.families.acts.corpus import Corpus, completed, split_examples
 from train.families.acts.demo import demo_corpus
 from train.families.acts.records import read_examples, read_together
 from train.readers.download import fetch
 from train.readers.files import read_text, reading
-from train.readers.folders import split_files
+from train.readers.folders import files_by_split
 
 DESCRIPTION = "corpus.json"
 DOMAINS = ("restaurant", "hotel", "laptop", "tv")
@@ -72,6 +72,7 @@ def _joined(parts: list[Corpus]) -> Corpus:
         [example for part in parts for example in part.valid],
         [example for part in parts for example in part.test],
         [notice for part in parts for notice in part.notices],
+        [example for part in parts for example in part.spare],
     )
 
 
@@ -79,14 +80,11 @@ def read_folder(folder: Path, seed: int = 1, skip_bad_rows: bool = False) -> Cor
     """Read a folder. Its style is plain, unless `save_corpus` recorded another."""
     style = _saved_style(folder / DESCRIPTION)
     notices: list[str] = []
-    train, *given, test = read_together(
-        split_files(folder, optional=["valid"]),
-        notices,
-        domain_column=style == "benchmark",
-        skip=skip_bad_rows,
+    files = files_by_split(folder, optional=["valid", "test"])
+    read = read_together(
+        list(files.values()), notices, domain_column=style == "benchmark", skip=skip_bad_rows
     )
-    train, valid = (train, given[0]) if given else with_validation(train, seed, notices)
-    return Corpus(str(folder), style, train, valid, test, notices)
+    return completed(str(folder), style, dict(zip(files, read, strict=True)), seed, notices)
 
 
 def save_corpus(corpus: Corpus, folder: Path) -> None:

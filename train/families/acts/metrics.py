@@ -23,10 +23,12 @@ from train.scoring.texts import tokeniser_for
 Outputs = Sequence[Sequence[str]]
 
 PERCENT = "{:.2f}%"
+FACT_FIGURES = ("fact_error_percent", "unchecked_facts", "facts", "fact_errors")
 
 
 def labels_of(figures: Container[str]) -> Labels:
     facts = {"fact_error_percent": ("fact error", PERCENT), "unchecked_facts": ("unchecked facts", "{:,}")}
+    facts["refused_percent"] = "refused", PERCENT
     if "best_bleu" not in figures:
         return facts | {"slot_error_percent": ("copied slot error", PERCENT)}
     return facts | {

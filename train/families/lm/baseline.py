@@ -18,12 +18,12 @@ from nltk.util import ngrams
 from torch import Tensor
 
 from rnnlg_cuda.core.run_format import checking
+from rnnlg_cuda.core.system import Baseline
 from rnnlg_cuda.families.lm.family import FAMILY
 from rnnlg_cuda.families.lm.generation import continued
 from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import EOS, Ids
 from rnnlg_cuda.text.lexicon import TextCodec
-from train.engine.task import Baseline
 
 DISCOUNT = 0.9  # chosen on the Penn Treebank's validation split
 PROMPTS_AT_ONCE = 64

@@ -7,7 +7,7 @@ from rnnlg_cuda.families.acts.checker.reading import ANY, COPIED, OPPOSITE, Chec
 from rnnlg_cuda.families.acts.text import comparison
 from rnnlg_cuda.families.acts.text.meaning import Claim, Comparison
 
-Kind = Literal["missing", "wrong", "added", "repeated", "unchecked"]
+Kind = Literal["missing", "wrong", "added", "repeated", "unchecked", "unsupported"]
 
 
 class Finding(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.checker.reading import COPIED, Checker, fold
+from rnnlg_cuda.families.acts.support.evidence import Evidence
 from rnnlg_cuda.families.acts.text import comparison, prose, protocol, saved
 from rnnlg_cuda.families.acts.text.agreement import Agreement
 from rnnlg_cuda.families.acts.text.entries import Entry, entries, plain_value, special_class, unlisted
@@ -51,6 +52,8 @@ class Codec:
     subjects: dict[str, list[str]] = field(default_factory=dict)
     """For each act type that describes one thing, the commonest first, the slots that most of them copy."""
     agreement: Agreement = field(default_factory=Agreement)
+    evidence: Evidence | None = None
+    """What the corpus supports. Without it, a sentence with a fault is printed with a warning."""
 
     @classmethod
     def fit(
@@ -224,27 +227,31 @@ class Codec:
 
     def realise(self, act: Act, ids: Iterable[int]) -> str:
         """The sentence to be scored: tokenised and lower-case for the benchmark, otherwise ordinary text."""
-        tokens = self._words(ids)
-        if self.style == "plain":
-            tokens = self._undoubled(act, tokens)
-            given = self.values(act, tokens)
-            return prose.detokenise(self.agreement(tokens, given), given, self.english)
-        values = comparison.fill(tokens, self.entries(act))
-        domain = self._domain(act) or protocol.TYPE_TOKEN
-        words = [domain if token == protocol.TYPE_TOKEN else token for token in tokens]
-        return " ".join(values.get(place, word) for place, word in enumerate(words))
+        return self.written(act, *self.filled(act, ids, False), False)
 
     def readable(self, act: Act, ids: Iterable[int]) -> str:
         """The sentence to be shown: capitalised and punctuated, with each value exactly as given."""
-        tokens = self._undoubled(act, self._words(ids))
+        return self.written(act, *self.filled(act, ids, True), True)
+
+    def filled(self, act: Act, ids: Iterable[int], readable: bool) -> tuple[list[str], dict[int, str]]:
+        """A model's tokens, made to suit the act's values, and the value at each slot token's place."""
+        tokens = self._words(ids)
+        if self.style == "benchmark" and not readable:
+            return tokens, comparison.fill(tokens, self.entries(act))
         given = self.values(act, tokens)
+        if self.checker:
+            tokens, given = undoubled(tokens, given)
+        return self.agreement(tokens, given), given
+
+    def written(self, act: Act, tokens: Sequence[str], given: dict[int, str], readable: bool) -> str:
         if self.style == "plain":
             return prose.detokenise(
-                prose.closed(self.agreement(tokens, given), self._stop), given, self.english
+                prose.closed(tokens, self._stop) if readable else tokens, given, self.english
             )
-        for place, token in enumerate(tokens):
-            if token == protocol.TYPE_TOKEN:
-                given.setdefault(place, self._domain(act) or token)
+        domain = self._domain(act) or protocol.TYPE_TOKEN
+        given = {place: domain for place, token in enumerate(tokens) if token == protocol.TYPE_TOKEN} | given
+        if not readable:
+            return " ".join(given.get(place, token) for place, token in enumerate(tokens))
         words, values = rejoined(tokens, given)
         return prose.detokenise(prose.closed(words), values, english=True)
 
@@ -291,7 +298,7 @@ class Codec:
             "checker": self.checker and self.checker.to_json(),
             "subjects": [[name, *slots] for name, slots in self.subjects.items()],  # their order matters
             "agreement": self.agreement.to_json(),
-            "evidence": None,
+            "evidence": self.evidence and self.evidence.to_json(),
         }
 
     @classmethod
@@ -311,6 +318,7 @@ class Codec:
             data["checker"] and Checker.from_json(data["checker"]),
             {name: slots for name, *slots in data["subjects"]},
             Agreement.from_json(data["agreement"]),
+            data["evidence"] and Evidence.from_json(data["evidence"]),
         )._checked()
 
     def _checked(self) -> "Codec":
@@ -367,16 +375,6 @@ class Codec:
             elif token in latest:
                 values[place] = latest[token]
         return values
-
-    def _undoubled(self, act: Act, tokens: list[str]) -> list[str]:
-        """Without a word that the value beside it already has, as in "soul food food"."""
-        doubled = set()
-        for place, value in self.values(act, tokens).items() if self.checker else ():
-            words = value.lower().split() or [""]
-            for at, word in (place - 1, words[0]), (place + 1, words[-1]):
-                if 0 <= at < len(tokens) and tokens[at].lower() == word:
-                    doubled.add(at)
-        return [token for place, token in enumerate(tokens) if place not in doubled]
 
     def _problems(self, act: Act, listed: Sequence[Entry]) -> list[tuple[str, list[str]]]:
         """Each unknown part of the act, with the known ones that could take its place."""
@@ -437,6 +435,18 @@ def _act_entries(
     if joins:
         items = [Item(slot, value) for slot, value, _ in items]
     return entries(items, verbatim, compare, lists)
+
+
+def undoubled(tokens: Sequence[str], values: dict[int, str]) -> tuple[list[str], dict[int, str]]:
+    """Without a word that the value beside it already has, as in "soul food food"."""
+    doubled = set()
+    for place, value in values.items():
+        words = value.lower().split() or [""]
+        for at, word in (place - 1, words[0]), (place + 1, words[-1]):
+            if 0 <= at < len(tokens) and tokens[at].lower() == word:
+                doubled.add(at)
+    kept = [place for place in range(len(tokens)) if place not in doubled]
+    return [tokens[at] for at in kept], {new: values[old] for new, old in enumerate(kept) if old in values}
 
 
 def unknown(name: str, known: Sequence[str]) -> InputError:

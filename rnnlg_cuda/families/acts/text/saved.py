@@ -32,7 +32,7 @@ def check_fields(data: Any) -> None:
         **dict.fromkeys(["tokens", "types", "slots", "classes", "verbatim", "lists"], names),
         "features": lambda value: rows(value) and all(len(pair) == 2 for pair in value),
         **dict.fromkeys(["domains", "subjects"], rows),
-        "checker": lambda value: value is None or isinstance(value, dict),
+        **dict.fromkeys(["checker", "evidence"], lambda value: value is None or isinstance(value, dict)),
         "agreement": lambda value: isinstance(value, dict),
         **dict.fromkeys(["marks_domain", "toolkit", "joins"], lambda value: isinstance(value, bool)),
     }

@@ -96,8 +96,10 @@ class SlotUse:
 
     @property
     def verbatim(self) -> bool:
-        """A slot with many values is held to a lower share, since a model could not learn each of them."""
+        """A slot with many values is held to a lower share, since a model could not learn each of them.
+        Numbers are many, though a corpus may show few, and write "a" for 1."""
         many = len(self.values) > min(OPEN_VALUES, self.values.total() / 3)
+        many = many or all(value.isdecimal() for value in self.values)
         return self.share_found >= (OPEN_SHARE if many else RELIABLE_SHARE)
 
 

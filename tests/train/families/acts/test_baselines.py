@@ -28,7 +28,7 @@ PUBLISHED = {
 
 
 def fit(name, corpus=TINY):
-    return BASELINES[name].fit(corpus, INTERFACE.commands[name].options().baseline, 1)
+    return BASELINES[name][1](corpus, INTERFACE.commands[name].options().baseline, 1)
 
 
 @pytest.mark.parametrize("name", LEARNT)
@@ -53,10 +53,10 @@ def test_strict_never_drops_a_value(name):
 def test_saving(name):
     baseline, acts = fit(name), [example.act for example in EXAMPLES]
     saved = json.loads(json.dumps(baseline.to_json()))
-    assert BASELINES[name].from_json(saved).sentences(acts, 5) == baseline.sentences(acts, 5)
+    assert BASELINES[name][0].from_json(saved).sentences(acts, 5) == baseline.sentences(acts, 5)
     for damaged in (None, {}, {**saved, "groups": []}, {**saved, "groups": [[[0], [[10**6]]]]}):
         with pytest.raises(InputError, match="damaged"):
-            BASELINES[name].from_json(damaged)
+            BASELINES[name][0].from_json(damaged)
 
 
 def test_bad_requests():

@@ -97,13 +97,11 @@ def test_acts_that_training_lacked_are_composed_and_marked(demo_run, act, said):
     assert places == sorted(places) and found.problems[0] == COMPOSED and "SLOT_" not in found.text
 
 
-def test_lists_take_new_combinations_and_new_members(game_run):
-    platforms = ["PC", "Xbox", "Amiga", "Wii", "Atari"]
-    for wanted in platforms[:4], ["Wii", "Atari"]:
-        for act in f"inform(name[Q], platforms[{', '.join(wanted)}])", {"name": "Q", "platforms": wanted}:
-            found = best(game_run, act)
-            assert [one for one in platforms if one in found.text] == wanted
-            assert set(found.problems) <= {COMPOSED}
+def test_a_new_member_of_a_list_is_only_a_best_attempt(game_run):
+    for act in "inform(name[Q], platforms[Wii, PC])", {"name": "Q", "platforms": ["Wii", "PC"]}:
+        assert Generator.load(game_run).generate([act]) == ["Q runs on PC and Wii."]
+    found = best(game_run, "inform(name[Q], platforms[Wii, Atari])")
+    assert "Wii" in found.text and "Atari" in found.text and "platforms=Atari is unknown" in found.problems[0]
 
 
 def test_joined_acts_are_learnt_type_by_type(game_run):
@@ -114,9 +112,11 @@ def test_joined_acts_are_learnt_type_by_type(game_run):
 def test_what_cannot_be_said_is_told(rnnlg, hotel_run):
     act = "inform(name=X;sterne=2;wlan=dontcare)"
     assert best(hotel_run, act).problems == ["missing: wlan=dontcare"]
-    assert "warning: input 1: missing: wlan=dontcare" in rnnlg("generate", hotel_run, act).err
+    assert (
+        "warning: input 1: missing: wlan=dontcare" in rnnlg("generate", hotel_run, act, "--best-attempt").err
+    )
     with pytest.warns(UserWarning, match="wlan=dontcare"):
-        Generator.load(hotel_run).generate([act])
+        Generator.load(hotel_run).generate([act], best_attempt=True)
     assert "worded as inform" in best(hotel_run, "inform_again(name=X;sterne=2)").problems[0]
     for unknown in "inform(pool=yes)", "shout(name=X)":
         with pytest.raises(InputError, match="does not know"):

@@ -58,7 +58,6 @@ FAULTS = [
     ("a.csv", "act,text,Text\nbye(),a,b\n", "two columns"),
     ("a.csv", "left,right\n1,2\n", "no header"),
     ("a.csv", "act,text\n", "no examples"),
-    ("a.csv", "act,text\nbye(),Bye\n", "too few examples"),
     ("a.csv", "act,text\nbye()," + "a " * 201, "line 2: the text has 201 words; the limit is 200"),
     ("a.csv", "act,text\nbye()," + "a" * 2001, "limit is 2,000"),
     ("a.csv", table().encode("cp1252"), "not UTF-8"),
@@ -98,8 +97,7 @@ def test_split_follows_the_seed_and_trains_on_rare_acts(tmp_path):
 def test_folders(tmp_path):
     (tmp_path / "Train.csv").write_text(table())
     (tmp_path / "dev.json").write_text(json.dumps(ROWS[:3]))
-    with pytest.raises(InputError, match="no test file"):
-        load_corpus(str(tmp_path), 0)
+    assert [len(split) for split in load_corpus(str(tmp_path), 0).splits.values()] == [18, 3, 2]
     (tmp_path / "test.tsv").write_text(table("\t", rows=ROWS[:2]))
     corpus = load_corpus(str(tmp_path), 0)
     assert [len(split) for split in corpus.splits.values()] == [20, 3, 2]

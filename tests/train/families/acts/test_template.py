@@ -3,9 +3,10 @@ import json
 import pytest
 
 from rnnlg_cuda import InputError
+from rnnlg_cuda.families.acts.baselines.template import Template
 from rnnlg_cuda.families.acts.text.notation import parse_act
 from train.corpora import Corpus
-from train.families.acts.baselines.template import Template
+from train.families.acts.baselines import fit_template
 from train.families.acts.options import TemplateOptions
 
 RULES = """\ufeff# Questions
@@ -22,7 +23,7 @@ inform(name=$N;kids=no) -> $N is for adults.
 
 def template(tmp_path, rules=RULES, style="plain"):
     (tmp_path / "rules.txt").write_bytes(rules.encode())
-    return Template.fit(Corpus("none", style, [], [], []), TemplateOptions(tmp_path / "rules.txt"), 0)
+    return fit_template(Corpus("none", style, [], [], []), TemplateOptions(tmp_path / "rules.txt"), 0)
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,12 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.families.acts.baselines.base import ActBaseline
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.notation import Act, Item
 from rnnlg_cuda.text.articles import before_value
 from train.families.acts.aligned import ANY, Aligned, Phrase, value_key, with_value
 from train.families.acts.baselines.backoff import Backoff
-from train.families.acts.baselines.base import ActBaseline
 from train.families.acts.corpus import Corpus
 from train.families.acts.options import BagelOptions
 

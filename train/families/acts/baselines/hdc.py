@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.families.acts.baselines.memory import MemoryBaseline, Sentence, file_sentences
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.meaning import Meaning
 from rnnlg_cuda.families.acts.text.notation import Example
-from train.families.acts.baselines.memory import MemoryBaseline, Sentence, file_sentences
 from train.families.acts.corpus import Corpus
 from train.families.acts.options import HdcOptions
 

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any, Self
 
+from rnnlg_cuda.families.acts.baselines.memory import Groups, Key, MemoryBaseline, Sentence, file_sentences
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.meaning import Meaning
 from rnnlg_cuda.text import EOS
-from train.families.acts.baselines.memory import Groups, Key, MemoryBaseline, Sentence, file_sentences
 from train.families.acts.corpus import Corpus
 from train.families.acts.options import NgramOptions
 

@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from rnnlg_cuda.families.acts.baselines.base import ActBaseline
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.entries import Entry
 from rnnlg_cuda.families.acts.text.notation import Act, Example
-from train.families.acts.baselines.base import ActBaseline
 from train.families.acts.baselines.clauses import Clauses, fact_of
 from train.families.acts.baselines.plans import Plan, sample_plan
 from train.families.acts.corpus import Corpus

@@ -19,6 +19,7 @@ from train.families.acts.checker.phrases import Covering
 MOST_SIGHTINGS = 6000
 RELIABLE_ANSWERS = 0.8  # with fewer of its mentions read rightly, a yes/no slot is only checked for a mention
 REQUIRED_SHARE = 0.5  # of a fact's sentences must hold a known wording, before one is demanded
+CONSTANT_SHARE = 0.9
 REPEATED_SHARE = 0.15
 VALUE_SHARE = 0.6  # of the uses of some words must be as a slot's value, before any use counts as one
 
@@ -58,9 +59,13 @@ def learn_checker(codec: Codec, examples: Sequence[Example]) -> Checker:
 
 
 def _cues(codec: Codec, rows: list[Labelled], answers: frozenset[str], types: list[str]) -> dict[Phrase, Cue]:
-    """Each of the `answers` is one label, and each worded value of any other slot is one."""
+    """Each of the `answers` is one label, and each worded value of any other slot is one. So are yes and no
+    where nearly every act has the slot, since no phrase could then show the slot itself."""
+    uses = Counter(slot for row in rows for slot in {slot for slot, value in row.facts if value in OPPOSITE})
+    constant = {slot for slot in answers if uses[slot] >= CONSTANT_SHARE * len(rows)}
+    named = answers - constant
     held = [
-        {(slot, ANY if slot in answers else value) for slot, value in row.facts if value != COPIED}
+        {(slot, ANY if slot in named else value) for slot, value in row.facts if value != COPIED}
         for row in rows
     ]
     labels = sorted(set().union(*held))
@@ -70,7 +75,7 @@ def _cues(codec: Codec, rows: list[Labelled], answers: frozenset[str], types: li
         row[[columns[label] for label in own]] = True
     rival, copied = np.zeros_like(has), np.zeros_like(has)
     for row, (_, facts) in zip(copied, rows, strict=True):
-        row[[columns[slot, ANY] for slot, value in facts if value == COPIED and slot in answers]] = True
+        row[[columns[slot, ANY] for slot, value in facts if value == COPIED and slot in named]] = True
     for slot in {slot for slot, _ in labels}:
         same = [column for column, label in enumerate(labels) if label[0] == slot]
         counts = has[:, same].sum(axis=1)
@@ -87,7 +92,8 @@ def _cues(codec: Codec, rows: list[Labelled], answers: frozenset[str], types: li
     }
     for phrase, column in sorted(spellings, key=lambda pair: (-len(pair[0]), pair)):
         covering.offer(phrase, column)
-    cues = {phrase: Cue(*labels[column]) for phrase, column in covering.run().items()}
+    chosen = {phrase: labels[column] for phrase, column in covering.run().items()}
+    cues = {phrase: Cue(slot, ANY if slot in constant else value) for phrase, (slot, value) in chosen.items()}
 
     # What is left may name a slot and suit several of its values, as "expensive" suits two price ranges.
     slots, groups = np.unique([slot for slot, _ in labels], return_inverse=True)

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.families.acts.baselines.base import ActBaseline
+from rnnlg_cuda.families.acts.baselines.rules import VARIABLE, Rule, act_type, open_entries, parse_rules
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.normaliser import normalise
 from rnnlg_cuda.families.acts.text.notation import Act, Item, format_act
-from train.families.acts.baselines.base import ActBaseline
-from train.families.acts.baselines.rules import VARIABLE, Rule, act_type, open_entries, parse_rules
-from train.families.acts.corpus import Corpus
-from train.families.acts.options import TemplateOptions
-from train.readers.files import read_text
 
 Filled = tuple[Rule, dict[str, str]]
 
@@ -27,10 +24,10 @@ class Template(ActBaseline):
         for rule in sorted(parse_rules(text, origin), key=lambda rule: -rule.literals):
             self._rules.setdefault(act_type(rule.act.type), []).append(rule)
 
-    @classmethod
-    def fit(cls, corpus: Corpus, options: TemplateOptions, seed: int) -> Self:
-        """Nothing is learnt: the corpus only decides the form in which outputs are scored."""
-        return cls(read_text(options.rules), corpus.style == "benchmark", str(options.rules))
+    def ontology(self) -> tuple[list[str], list[str]]:
+        acts = [rule.act for rules in self._rules.values() for rule in rules]
+        types = {name for act in acts for name in act.type.split("@")}
+        return sorted(types), sorted({item.slot for act in acts for item in act.items})
 
     def sentences(
         self, acts: Sequence[Act], n: int, *, readable: bool = False, strict: bool = False

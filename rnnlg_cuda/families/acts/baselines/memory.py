@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rnnlg_cuda.errors import InputError
+from rnnlg_cuda.families.acts.baselines.base import ActBaseline
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.meaning import Meaning
 from rnnlg_cuda.families.acts.text.notation import Act, Example
-from train.families.acts.baselines.base import ActBaseline
 
 Key = tuple[int, ...]
 """An act type's id, then feature ids."""
@@ -71,7 +71,9 @@ class MemoryBaseline(ActBaseline):
             if strict:
                 sentences = [sentence for sentence in sentences if self._complete(meaning, sentence)][:n]
                 if not sentences:
-                    raise InputError(f"this baseline has no sentence with just the values of {act.source!r}")
+                    raise InputError(
+                        f"this baseline has no sentence with just the values of {act.source!r}; add a row"
+                    )
             outputs.append([write(act, sentence) for sentence in sentences])
         return outputs
 

@@ -4,23 +4,17 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
+from rnnlg_cuda.core.system import Baseline
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.acts.family import FAMILY
 from rnnlg_cuda.families.acts.options import ActDecoding
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.notation import Act
 from rnnlg_cuda.families.acts.text.objects import read_act
-from train.engine.task import Baseline
-from train.families.acts.corpus import Corpus
 
 
 class ActBaseline(Baseline[Codec, ActDecoding]):
     family = FAMILY
-
-    @classmethod
-    @abstractmethod
-    def fit(cls, corpus: Corpus, options: Any, seed: int) -> Self:
-        """Build the baseline from a corpus and its own class of options."""
 
     @abstractmethod
     def sentences(
@@ -40,7 +34,7 @@ class ActBaseline(Baseline[Codec, ActDecoding]):
         return {"baseline": self.to_json()}
 
     def _read(self, text: str) -> Act:
-        act = read_act(text)
+        act = read_act(text, slots=self.ontology()[1])
         self.sentences([act], 1, strict=True)
         return act
 

@@ -1,0 +1,1 @@
+"""What baselines share, and the two that programs can open: `knn` and `template`."""

@@ -18,6 +18,8 @@ from train.engine.placement import placed
 from train.engine.task import CorpusT, Source, Task
 from train.readers.corpus import Splits
 
+REPEATED = 0.5  # a corpus repeats rows such as greetings; more than this share comes from --init
+
 
 class Fitted(NamedTuple):
     system: System[Any, Any]
@@ -65,7 +67,7 @@ def close_run(
     corpus = measured.corpus
     with memory_advice("in decoding; lower --beam or --n-best, and add --resume to keep what was learnt"):
         found = task.evaluate(measured.system, corpus, "test", n_best)
-        found.figures.update(seen.count_seen(task.rows(corpus.test), measured.rows, "test"))
+        found.figures.update(seen.count_seen(task.rows(corpus.test), measured.rows, "test", REPEATED))
         more, lines = task.review(final.system, final.corpus, found.figures)
     runs.write_outputs(run / runs.OUTPUTS, task.input_key, found.inputs, found.outputs)
     results = {"decode_seconds": found.decode_seconds, "test": found.figures}

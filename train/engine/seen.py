@@ -10,8 +10,6 @@ import numpy as np
 from rnnlg_cuda.core.run_format import CONFIG, checking, read_config
 from train.console import notice
 
-CHANCE = 0.1  # the share of a split's rows that may be in training too, as greetings are, unremarked
-
 
 def checksums(rows: Iterable[str]) -> list[int]:
     return [zlib.crc32(row.encode(errors="replace")) for row in rows]
@@ -29,11 +27,11 @@ def learnt_by(run: Path | None) -> set[int]:
         return set(np.frombuffer(base64.b64decode(config["rows"]), "<u4").tolist())
 
 
-def count_seen(rows: list[str], learnt: set[int], split: str) -> dict[str, int]:
-    """The figure for a split, if its family tells rows apart."""
+def count_seen(rows: list[str], learnt: set[int], split: str, usual: float = 0.0) -> dict[str, int]:
+    """The figure for a split, if its family tells rows apart. Above the `usual` share there is a notice."""
     if not (rows and learnt):
         return {}
-    if (count := sum(one in learnt for one in checksums(rows))) > CHANCE * len(rows):
+    if (count := sum(one in learnt for one in checksums(rows))) > usual * len(rows):
         notice(
             f"the model was trained on {count:,} of the {split} split's {len(rows):,} rows, which flatters it"
         )

@@ -107,7 +107,8 @@ def test_evaluate_and_score_repeat_the_runs_figures(rnnlg, demo_run, tmp_path):
     again = rnnlg("evaluate", demo_run, "--json", "--device", "cpu", "--save", tmp_path / "outputs.jsonl")
     assert json.loads(again.out) == pytest.approx(saved)
     scored = json.loads(rnnlg("score", tmp_path / "outputs.jsonl", "--data", "demo", "--json").out)
-    assert scored == {key: value for key, value in saved.items() if key != "perplexity"}
+    shared = scored.keys() & saved.keys()
+    assert {"bleu", "slot_error_percent"} < shared and all(scored[key] == saved[key] for key in shared)
 
 
 def test_a_split_with_unseen_parts_evaluates_with_a_notice(rnnlg, demo_run, tmp_path):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.families.acts.options import ActDecoding
@@ -32,7 +31,7 @@ def _counted(outcomes: Iterable[str]) -> dict[str, int]:
     return {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
-def of_outputs(codec: Codec, train: Sequence[Example], best: dict[Act, Sentence]) -> dict[str, Any]:
+def of_outputs(codec: Codec, train: Sequence[Example], best: dict[Act, Sentence]) -> dict[str, float]:
     """The share of these acts that is refused, and what becomes of each combination that training lacked."""
     outcomes = {
         act: REFUSED if faults(one.problems) else IN_PARTS if COMPOSED in one.problems else SAID
@@ -40,10 +39,9 @@ def of_outputs(codec: Codec, train: Sequence[Example], best: dict[Act, Sentence]
     }
     known = {_combination(act.type, marks_of(codec, act)) for act in {example.act for example in train}}
     combinations = {_combination(act.type, marks_of(codec, act)): one for act, one in outcomes.items()}
-    return {
-        "refused_percent": 100 * _counted(outcomes.values())[REFUSED] / max(1, len(outcomes)),
-        "new_combinations": _counted(one for key, one in combinations.items() if key not in known),
-    }
+    new = _counted(one for key, one in combinations.items() if key not in known)
+    refused = _counted(outcomes.values())[REFUSED] / max(1, len(outcomes))
+    return {"refused_percent": 100 * refused} | {f"new_{outcome}": count for outcome, count in new.items()}
 
 
 def leaving_each_out(evidence: Evidence) -> dict[str, int]:

@@ -165,7 +165,8 @@ class ActTask(TokenTask[Corpus, Codec, TrainActs]):
     ) -> tuple[dict[str, Any], list[str]]:
         if not (isinstance(system, Neural) and (evidence := system.codec.evidence)):
             return {}, []
-        combinations = figures["new_combinations"] if evidence.fluent else coverage.leaving_each_out(evidence)
+        tested = {outcome: figures[f"new_{outcome}"] for outcome in coverage.OUTCOMES}
+        combinations = tested if evidence.fluent else coverage.leaving_each_out(evidence)
         rows = coverage.rows_not_said(system, corpus.train)
         return {"held_out_combinations": combinations, "rows_not_said": rows}, coverage.described(
             combinations, rows

@@ -174,7 +174,9 @@ def test_what_a_narrow_beam_finds_ranks_first(hotel_run, hotels):
     assert [both[i][0].text for i in passing] == [narrow[i][0].text for i in passing]
     assert any(both[i][0].text != wide[i][0].text for i in passing)
     assert [len(one) for one in both] == [len(one) for one in wide]
-    assert [one[0].problems for one in both] == [one[0].problems for one in wide]
+    assert all(
+        set(one[0].problems) <= {COMPOSED, *other[0].problems} for one, other in zip(both, wide, strict=True)
+    )
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,7 @@ def test_a_configuration_that_an_editor_has_saved(rnnlg, tmp_path, model):
 def test_a_run_resumes_with_the_tokens_that_it_began_with(rnnlg, tmp_path):
     (tmp_path / "a.txt").write_text("it costs £20 today\n" * 400)
     rnnlg("lm", "--data", tmp_path / "a.txt", *SMALL[:4], "--device", "cpu", "--out", run := tmp_path / "run")
-    (run / "config.json").write_text((run / "config.json").read_text().replace('" £"', '" £20"'))
+    older = (run / "config.json").read_text().replace('"format_version": 2', '"format_version": 1')
+    (run / "config.json").write_text(older.replace('" £"', '" £20"'))
     rnnlg("lm", "--out", run, "--resume", "--device", "cpu")
     assert " £20" in load_bundle(run).codec.vocabulary

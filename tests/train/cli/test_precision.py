@@ -8,7 +8,7 @@ from rnnlg_cuda import Generator, InputError
 from rnnlg_cuda.core.tokens import TokenGenerator
 
 SMALL = "--hidden", 8, "--epochs", 1, "--share", 0.1, "--beam", 2, "--max-length", 34, "--device", "cpu"
-ACT = "inform(name=Luigi;food=Thai)"
+ACT = "inform(name=Luigi;area=Soho)"
 
 
 def saved(run, name):

@@ -62,7 +62,7 @@ def test_the_first_command_runs_without_cupy_unless_the_gpu_is_demanded(
     assert rnnlg(*command, "--device", "cuda", check=False).fails_with(NO_CUPY)
     assert rnnlg(*command).err.count(NO_CUPY) == 1
     assert json.loads((tmp_path / "run/metrics.json").read_text())["backend"] == "cpu"
-    assert "Luigi" in rnnlg("generate", tmp_path / "run", "inform(name=Luigi)").out
+    assert "Luigi" in rnnlg("generate", tmp_path / "run", "inform(name=Luigi;area=Soho)").out
 
 
 def test_a_process_works_on_its_own_card(machine, monkeypatch):

@@ -41,8 +41,8 @@ UNARY += [
 # Numbers far from 1, which each brings back.
 EXTREME = [
     lambda a: (a * 1e30).tanh() + (a * 1e-30) * 1e30,
-    lambda a: ((a.sigmoid() + 1) * 1e-38).log() / 80,
-    lambda a: (a.tanh() * 3 - 92).exp().log() / 90,
+    lambda a: ((a.sigmoid() + 1) * 1e-38).log() / 800,
+    lambda a: a * (a.detach().tanh() * 2 - 90).exp().log() / 90,  # its gradient would overflow
     lambda a: torch.cat([a, torch.full_like(a, -math.inf)], dim=1).softmax(dim=1)[:, : a.shape[1]],
     lambda a: torch.lerp(a - 1e9, a, torch.ones_like(a)),
     lambda a: (a.tanh() * 200).sigmoid() + F.softplus(a.tanh() * 200) / 200,

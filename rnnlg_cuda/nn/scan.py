@@ -11,7 +11,7 @@ from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
-from rnnlg_cuda.scan import first_use, loop, trees
+from rnnlg_cuda.scan import conditions, first_use, loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found
 from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.explain import explain
@@ -130,10 +130,19 @@ class Scan(Freezable):
         kernel, sizes, like = found.kernel, found.sizes, given.tensors[given.xs]
         if backends.mode != "fused" and kernel.launcher.too_large(kernel.layout(sizes), len(like)):
             return "its weights are too large for a kernel that reads them again for each row"
+
+        def run(path: list[Tensor]) -> Sequence[Tensor] | str:
+            call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, self._frozen)
+            return first_use.fault(kernel, call, sizes) or kernel(call, sizes)
+
         with torch.autocast(like.device.type, enabled=False) if _is_lowered(like) else nullcontext():
-            call = kernel.call(found.tensors, found.numbers, sizes, order, self._frozen)
-            results = first_use.fault(kernel, call, sizes) or kernel(call, sizes)
-        return results if isinstance(results, str) else _nested(results, found, given)
+            results = (
+                conditions.settled(kernel, run, sizes, order, like) if kernel.graph.conditions else run([])
+            )
+        if isinstance(results, str):
+            return results
+        kernel.check(results)
+        return _nested(results, found, given)
 
     def _ending_in_python(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
         """The cell's own last step leaves its attributes as the whole loop would."""

@@ -45,8 +45,10 @@ def _compare(step: Step, lowered: Lowered, real: Recording, expected: dict[int, 
         x: shaped(x, t, sizes, len(state[0]))
         for x, t in (*made.items(), *zip(graph.state, state, strict=True))
     }
-    results = [real.values[number] for number in (*real.outputs, *real.ends)]
-    ends = interpret([*graph.outputs, *graph.ends], given, sizes, torch.zeros((), dtype=torch.float32))
+    results = [real.values[number] for number in (*real.outputs[: graph.own], *real.ends)]
+    ends = interpret(
+        [*graph.outputs[: graph.own], *graph.ends], given, sizes, torch.zeros((), dtype=torch.float32)
+    )
     found = [a[0].expand(len(b), *a.shape[2:]).reshape(b.shape) for a, b in zip(ends, results, strict=False)]
     tolerance = 0.05 if any(value.dtype in HALVES for value in real.values) else 1e-3
     if not all(_close(a, b, tolerance) for a, b in zip(found, results, strict=True)):

@@ -72,7 +72,7 @@ class Inputs:
             given = [numbers[arg.index] if isinstance(arg, Number) else arg for arg in operation.args]
             if operation.op == "scalar":
                 values[result] = by_position(
-                    like.new_tensor(given[0], dtype=dtypes[result]), order, len(like)
+                    torch.as_tensor(given[0], dtype=dtypes[result], device=like.device), order, len(like)
                 )
             elif drawn is not None:
                 values[result] = drawn[result]

@@ -100,16 +100,15 @@ class Kernel:
         tensors = (*call.state, *call.inputs)
         if torch.is_grad_enabled() and any([t.requires_grad for t in tensors]):  # noqa: C419
             return _Function.apply(self, sizes, *call[:4], *tensors)
-        return self.forward(call, sizes, None)
+        return self.launcher.forward(self.layout(sizes), call, None)
 
-    def forward(self, call: Call, sizes: Values, workspace: Tensor | None) -> list[Tensor]:
-        results = self.launcher.forward(self.layout(sizes), call, workspace)
+    def check(self, results: Sequence[Tensor]) -> None:
+        """Raises what the loop would have, such as for an index out of range."""
         if self.graph.faults and not results[-1].is_cpu:
             torch._assert_async(results[-1].amax() == 0, " or ".join({f.message for f in self.graph.faults}))
-        elif self.graph.faults and (code := int(results[-1].amax())):
+        elif self.graph.faults and (code := int(results[-1].detach().amax())):
             error, message, origin = self.graph.faults[code - 1]
             raise error(message + (f" in {origin.name} ({origin.place()})" if origin else ""))
-        return results
 
     def twin(self, call: Call, sizes: Values) -> list[Tensor]:
         """The same in plain PyTorch, which has derivatives of any order."""
@@ -160,7 +159,7 @@ class _Function(torch.autograd.Function):
         ctx.settings = kernel, sizes, T, reverse
         ctx.save_for_backward(workspace, *tensors)
         ctx.set_materialize_grads(False)
-        return tuple(kernel.forward(call, sizes, workspace))
+        return tuple(kernel.launcher.forward(kernel.layout(sizes), call, workspace))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:

@@ -89,6 +89,14 @@ def by_position(values: Tensor, order: Order, B: int) -> Tensor:
     return (values.flip(0) if order.reverse else values)[:, None].expand(-1, B)
 
 
+def by_turn(y: Tensor, order: Order) -> Tensor:
+    """y (T,B,·) in the order of the loop's steps, where a row that has ended repeats its last."""
+    if order.lengths is None:
+        return y.flip(0) if order.reverse else y
+    rows = _stand_ins(order.lengths)
+    return _taken(y, _times(order, order.lengths[rows]), rows)
+
+
 def _taken(x: Tensor, times: Tensor, rows: Tensor) -> Tensor:
     return x.flatten(0, 1).index_select(0, (times * len(rows) + rows).flatten()).view(x.shape)
 

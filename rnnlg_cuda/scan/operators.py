@@ -71,7 +71,9 @@ def _forward(*arguments: Any) -> list[Tensor]:
     workspace = _workspace(kernel, sizes, call, keep)
     if cause := first_use.fault(kernel, call, sizes):
         raise BackendError(f"a compiled graph cannot go on, because {cause}; use use_backend('eager')")
-    return [*kernel.forward(call, sizes, workspace if keep else None), workspace]
+    results = kernel.launcher.forward(kernel.layout(sizes), call, workspace if keep else None)
+    kernel.check(results)
+    return [*results, workspace]
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:

@@ -36,6 +36,12 @@ def hooked():
     return cell
 
 
+def shrinking(s, x, h):
+    while h.abs().max() > 1:
+        h = h / 2
+    return h + x
+
+
 def remembering(s, x, h):
     before, s.last = s.last, h
     return h + x * before
@@ -100,7 +106,7 @@ CELLS = {
     "the first state kept": (Cell(once, first=None), "changes an attribute"),
     "a cache": (Cell(lambda s, x, h: h + noise()), "lru_cache"),
     "float64": (Cell(lambda s, x, h: (h.double() + 1e9 - 1e9).float()), "float64"),
-    "a branch": (Cell(lambda s, x, h: h if x.sum() > 0 else -h), "branches on a tensor's values"),
+    "a branch": (Cell(shrinking), "branches on a tensor's values"),
     "a mask": (Cell(lambda s, x, h: h + h[h > 0].sum()), "branches|mixes"),
     "a buffer": (buffered(torch.zeros(())), "in place|changes an attribute"),
     "a counter": (Cell(counting, calls=0), "changes an attribute"),

@@ -18,6 +18,10 @@ def grid(a):
     return a.view(-1, 3, 6)
 
 
+def square(a):
+    return grid(a) @ grid(a).mT / 6 + torch.eye(3, dtype=a.dtype, device=a.device)
+
+
 def assigned(a, b):
     a = a.clone()
     a[:, 3:8], a[:, -1] = b[:, :5], 0.5
@@ -109,6 +113,12 @@ OPERATIONS = [
         + (b + learnt(b, WIDTH) / 9).topk(9, 1, False)[0][:, 6:]
     ),
     lambda a, b: a + F.one_hot(b.argmax(1), WIDTH).float().multinomial(1),
+    lambda a, b: F.conv1d(
+        grid(a), learnt(a, 6, 1, 2), learnt(a, 6), stride=2, padding=1, dilation=2, groups=3
+    ),
+    lambda a, b: F.conv2d(a.view(-1, 2, 3, 3), learnt(a, 3, 2, 2, 3), None, (2, 1), (1, 2), (1, 2)),
+    lambda a, b: torch.linalg.inv(square(a).flip(1)) + torch.linalg.solve(square(b), grid(a)[..., :3]),
+    lambda a, b: torch.linalg.cholesky(square(a)) + torch.linalg.solve(square(a), b[:, :3])[..., None],
     assigned,
     put,
 ]

@@ -5,11 +5,10 @@ guards that hold while they stay the same. It stops at whatever it cannot follow
 between two marks in `traced_step` become a `Program`. That works in a trace of our own (`capture`), and in
 one that the person's `torch.compile` is making.
 
-All of Dynamo's private names that this takes are here and in `overrides.py`. Importing it takes a second.
+Dynamo's private names are used here and in the modules that this one imports. Loading it takes a second.
 """
 
 import random
-import re
 import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -23,15 +22,17 @@ from torch import Tensor
 from torch._dynamo import convert_frame, guards, utils
 from torch._dynamo.comptime import comptime
 from torch._dynamo.variables.builder import wrap_fx_proxy
-from torch._guards import GuardsSet
 from torch.utils._pytree import tree_map_only
 
 from rnnlg_cuda.ops import modes
 from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.frontend import extraction, overrides
+from rnnlg_cuda.scan.frontend.branches import MOST_PATHS, Branches
 from rnnlg_cuda.scan.frontend.causes import explained
 from rnnlg_cuda.scan.frontend.effects import Contents, Effects, are_alike
+from rnnlg_cuda.scan.frontend.guards import checker
 from rnnlg_cuda.scan.frontend.program import Program, Slot
+from rnnlg_cuda.scan.frontend.record import by_values
 from rnnlg_cuda.scan.refusal import Refusal
 
 
@@ -44,6 +45,8 @@ class Trace:
     random_calls: int
     effects: Effects
     first: "Trace | None"  # if this is the second trace of a step that overwrites something
+    branches: Branches
+    endings: list[extraction.Ending]  # of the paths so far
     refusal: Refusal | None = None
     program: Program | None = None
     slots: dict[torch.fx.Node, Slot] = field(default_factory=dict)
@@ -59,7 +62,7 @@ class Trace:
         if self.program is None or first.program is None:
             return False
         given, left = self.program.xs + self.program.states, first.effects.contents() | self.left
-        parts = [(repr(t.calls), t.outputs, t.ends, t.stepping) for t in (first.program, self.program)]
+        parts = [(repr(t.calls), t.paths, t.stepping) for t in (first.program, self.program)]
         if (
             parts[0] != parts[1]
             or first.reached[given:] != self.reached[given:]
@@ -70,10 +73,6 @@ class Trace:
 
 
 _latest = threading.local()
-# The sources of this package's own functions, which `traced_step` calls and which never change.
-OURS = re.compile(
-    r"G\['(__import_rnnlg_cuda_dot_scan_|(trees|loop|comptime|traced_step|_must_repeat|_begin|_end)')"
-)
 
 
 def traced_step(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> tuple[Any, list[Any]]:
@@ -99,11 +98,15 @@ def _begin(context: Any) -> None:
     for name in ("xs", "old", "others"):
         items(tx, name)
     output, scope, first = tx.output, ExitStack(), vars(_latest).pop("to_repeat", None)
-    effects = Effects(output.side_effects)
-    _latest.trace = Trace(scope, set(output.graph.nodes), len(output.random_calls), effects, first)
+    effects, (branches, endings) = Effects(output.side_effects), vars(_latest).pop("path", (Branches(), []))
+    _latest.trace = Trace(
+        scope, set(output.graph.nodes), len(output.random_calls), effects, first, branches, endings
+    )
     output.add_cleanup_hook(scope.close)
     scope.enter_context(modes.tracing_a_cell())
     scope.enter_context(effects.watching(depth=1 if first is None else 2))
+    if getattr(_latest, "is_ours", False):  # the person's own `torch.compile` has its way with branches
+        scope.enter_context(branches.deciding())
 
 
 def _end(context: Any) -> None:
@@ -118,10 +121,20 @@ def _end(context: Any) -> None:
             )
         if tx.output.side_effects.tensor_hooks or tx.output.backward_state:
             raise Refusal("it has a backward hook", "remove the hook")
-        leaves = {name: items(tx, name) for name in ("xs", "old", "others", "new", "outputs")}
+        xs, old, others, new, outputs = (
+            items(tx, name) for name in ("xs", "old", "others", "new", "outputs")
+        )
         outline = tx.symbolic_locals["outline"].as_python_constant()
         nodes = [node for node in tx.output.graph.nodes if node not in trace.earlier]
-        trace.program, trace.slots = extraction.extract(tx.output, nodes, outline, **leaves)
+        trace.endings.append(extraction.Ending(nodes, new, outputs, outline, trace.branches.decided))
+        is_last = trace.branches.following() is None
+        if (trace.branches.taken() and trace.effects.changed) or len(trace.endings) + (
+            not is_last
+        ) > MOST_PATHS:
+            raise by_values().at(trace.branches.decided[-1].test.origin)
+        if not is_last:
+            return
+        trace.program, trace.slots = extraction.extract(tx.output, trace.endings, xs, old, others)
         tensors = list(trace.slots)[: len(trace.program.shapes)]
         trace.sources = [getattr(node.meta.get("grapharg"), "source", None) for node in tensors]
         trace.left = trace.effects.contents()
@@ -131,12 +144,19 @@ def _end(context: Any) -> None:
         trace.refusal = refusal
 
 
+def _has_another_path() -> bool:
+    if _latest.trace.refusal is None and (branches := _latest.trace.branches.following()):
+        _latest.path = branches, _latest.trace.endings
+    return hasattr(_latest, "path")
+
+
 def _must_repeat() -> bool:
     if _latest.trace.effects.changed and _latest.trace.refusal is None:
         _latest.to_repeat = _latest.trace
     return hasattr(_latest, "to_repeat")
 
 
+_has_another_path._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _must_repeat._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
@@ -158,16 +178,10 @@ class Captured:
     overwrites: bool = False  # see `effects`
 
 
-class _Guards(guards.CheckFunctionManager):
-    """Dynamo drops a cached graph when an object that it knows by `id` dies. We keep the object instead."""
-
-    def id_ref(self, obj: object, obj_str: str) -> int:
-        vars(self).setdefault("kept", []).append(obj)
-        return id(obj)
-
-
 def _frame(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> Tensor:
     traced_step(cell, x, state, context, emit)
+    while _has_another_path():
+        traced_step(cell, x, state, context, emit)
     if _must_repeat():
         fresh = iter([tensor.view_as(tensor) for tensor in trees.tensors_in((x, state))])
         traced_step(cell, trees.with_tensors(x, fresh), trees.with_tensors(state, fresh), context, emit)
@@ -178,6 +192,7 @@ def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
     """The tensors among `arguments` are stand-ins. Numbers whose sources are `changing` become symbols."""
     scope = dict(globals())  # Dynamo leaves things among a frame's globals
     frame, numbers = FunctionType(_frame.__code__, scope), overrides.Numbers(changing)
+    names = guards._get_closure_vars() | {"G": scope}
     with ExitStack() as stack:
         stack.enter_context(convert_frame.compile_lock)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -185,74 +200,28 @@ def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
         stack.enter_context(utils.get_metrics_context())
         stack.enter_context(utils.dynamo_timed("rnnlg_cuda.Scan"))
         stack.callback(random.setstate, random.getstate())  # Dynamo draws an example for each call of it
-        _latest.trace = None
+        stack.callback(vars(_latest).clear)
+        _latest.trace, _latest.is_ours = None, True
         try:
             traced = convert_frame.fullgraph_capture(frame, tuple(arguments.values()))
+            check = checker(traced.graph_capture_output.output_graph, frame.__code__, names, arguments)
+        except Refusal as refusal:
+            return Captured(refusal)
         except Exception as error:  # Dynamo has many kinds, and passes on the cell's own
-            found = _latest.trace and _latest.trace.refusal
-            return Captured(found or explained(error))
-        finally:
-            trace, _latest.trace = _latest.trace, None
-            vars(_latest).pop("to_repeat", None)
-        output = traced.graph_capture_output.output_graph
-        names = guards._get_closure_vars() | {"G": scope}
-        places = set(map(id, trees.tensors_in([arguments[name] for name in ("x", "state", "context")])))
-
-        def value_of(source: Any) -> Any:
-            try:
-                return eval(source.name, names | {"L": arguments})
-            except Exception:  # some sources, such as the state of the process, are not expressions
-                return None
-
-        if any(_is_cached(guard.originating_source, value_of) for guard in output.guards):
-            return Captured(
-                Refusal("it calls a function under `lru_cache`", "keep the result in an attribute")
-            )
-
-        def is_ours_to_check(guard: Any) -> bool:
-            name = guard.create_fn_name()
-            on_a_tensor = name in ("TENSOR_MATCH", "DUPLICATE_INPUT", "TYPE_MATCH")
-            return (
-                name == "SHAPE_ENV"
-                or bool(OURS.match(guard.name))
-                or (on_a_tensor and id(value_of(guard.originating_source)) in places)
-            )
-
-        output._guards = GuardsSet(
-            type(output.guards.inner)(g for g in output.guards if not is_ours_to_check(g))
-        )
-        manager = _Guards(frame.__code__, output)
-    check = manager.guard_manager.check
-    vars(manager.guard_manager)["kept"] = vars(manager).get("kept")
+            return Captured((_latest.trace and _latest.trace.refusal) or explained(error))
+        trace = _latest.trace
     if trace.refusal is not None:
         return Captured(trace.refusal, check, names, constants=numbers.constants)
     trace = trace.first or trace
-    own = [source.name for source in trace.sources[len(places) :]]
+    count = trace.program.arguments
     sizes = {
         size.node._expr: (place, axis)
-        for place, node in enumerate(trace.reached[: len(places)])
+        for place, node in enumerate(trace.reached[:count])
         for axis, size in enumerate(node.meta["example_value"].shape)
         if isinstance(size, torch.SymInt)
     }
-    return Captured(
-        trace.program,
-        check,
-        names,
-        own,
-        sizes,
-        numbers.symbols,
-        numbers.constants,
-        bool(trace.effects.changed),
-    )
-
-
-def _is_cached(source: Any, value_of: Callable[[Any], Any]) -> bool:
-    """Dynamo looks past `lru_cache`, whereas the loop would get the first call's result each time."""
-    if getattr(source, "member", None) != "__wrapped__" or not hasattr(
-        cached := value_of(source.base), "cache_info"
-    ):
-        return False
-    return not cached.__module__.startswith(("torch.", "einops."))
+    own, overwrites = [source.name for source in trace.sources[count:]], bool(trace.effects.changed)
+    return Captured(trace.program, check, names, own, sizes, numbers.symbols, numbers.constants, overwrites)
 
 
 def call_in_graph(tx: Any, operator: Any, *arguments: Any) -> Any:

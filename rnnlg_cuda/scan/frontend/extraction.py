@@ -1,7 +1,7 @@
 """Copies the nodes that one step added to Dynamo's graph into a `Program`, which outlives the trace."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -11,9 +11,10 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from rnnlg_cuda.ops import modes
+from rnnlg_cuda.scan.frontend.branches import Decided
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.custom import Custom
-from rnnlg_cuda.scan.frontend.program import Call, Method, Program, Scalar, Slot
+from rnnlg_cuda.scan.frontend.program import Call, Method, Path, Program, Scalar, Slot
 from rnnlg_cuda.scan.frontend.record import by_values
 from rnnlg_cuda.scan.frontend.step import is_widened
 from rnnlg_cuda.scan.refusal import Origin, Refusal, no_rule
@@ -44,6 +45,8 @@ def _function(node: Node) -> Any:
         if target in UNSEEN:
             raise Refusal("it uses a tensor's {}", "do that outside the cell")
         return Method(target)
+    if target is torch._C._autograd._get_data_attr:  # unlike `.data`, this lets a change in place show
+        return Method("detach")
     home = getattr(target, "__module__", None) or type(target).__module__
     if node.op != "call_function" or home.partition(".")[0] not in TRUSTED:
         raise no_rule()
@@ -83,19 +86,37 @@ def _plain(old: Any, new: Any) -> tuple[Any, Any]:
     )
 
 
-def extract(
-    output: Any, nodes: Sequence[Node], outline: Any, xs: Any, old: Any, others: Any, new: Any, outputs: Any
-) -> tuple[Program, dict[Node, Slot]]:
-    """With the slot of each node, its tensors' first.
+class Ending(NamedTuple):
+    """What one path left. `new` and `outputs` hold Dynamo's variables."""
 
-    `output` is Dynamo's `OutputGraph`, and the last five arguments hold its variables.
-    """
-    pairs = [(a, b) for a, b in zip(old, new, strict=True) if issubclass(a.python_type(), Tensor)]
-    plain = [_plain(a, b) for a, b in zip(old, new, strict=True) if not issubclass(a.python_type(), Tensor)]
-    given, context, results = (
-        [variable.as_proxy().node for variable in part]
-        for part in ([*xs, *(a for a, _ in pairs)], others, [*outputs, *(b for _, b in pairs)])
+    nodes: list[Node]
+    new: list[Any]
+    outputs: list[Any]
+    outline: Any
+    decided: list[Decided]
+
+
+def _nodes(variables: Iterable[Any]) -> list[Node]:
+    return [variable.as_proxy().node for variable in variables if issubclass(variable.python_type(), Tensor)]
+
+
+def extract(
+    output: Any, endings: Sequence[Ending], xs: list[Any], old: list[Any], others: list[Any]
+) -> tuple[Program, dict[Node, Slot]]:
+    """With the slot of each node, its tensors' first. `output` is Dynamo's `OutputGraph`, and the last three
+    arguments hold its variables for x, the state and the context."""
+    plain, *alternatives = (
+        [_plain(a, b) for a, b in zip(old, end.new, strict=True) if not issubclass(a.python_type(), Tensor)]
+        for end in endings
     )
+    if any(other != plain for other in alternatives) or any(
+        end.outline != endings[0].outline for end in endings
+    ):
+        raise by_values()
+    given, context = _nodes([*xs, *old]), _nodes(others)
+    nodes = {node: number for number, end in enumerate(endings) for node in end.nodes}  # and its path
+    parts = [(_nodes(end.outputs), _nodes(end.new), [node for node, _ in end.decided]) for end in endings]
+    results = [node for path in parts for part in path for node in part]
     if not torch.is_grad_enabled() and any(
         n.target is torch._C._set_grad_enabled and n.args[0] for n in nodes
     ):
@@ -104,7 +125,7 @@ def extract(
     scalars = [node for node in own if isinstance(_example(node), SYMBOLIC)]
     own = [node for node in own if node not in scalars]
     used = dict.fromkeys([*given, *context, *(arg for node in own for arg in node.all_input_nodes), *results])
-    outside = [node for node in used if node not in set(own)]
+    outside = [node for node in used if node not in nodes or node.op == "placeholder"]
     reached = [node for node in outside if isinstance(_example(node), Tensor) and node.op != "get_attr"]
     slots = {node: Slot(number) for number, node in enumerate([*reached, *own])}
     hints = _hints(output.shape_env)
@@ -129,7 +150,7 @@ def extract(
             made |= sizes
             if node in slots and node not in reached:
                 args, kwargs = torch.fx.node.map_arg((node.args, dict(node.kwargs)), argument)
-                calls.append(_call(node, args, kwargs))
+                calls.append(_call(node, args, kwargs)._replace(path=nodes[node]))
         except Refusal as refusal:
             raise refusal.at(_origin(node)) from None
 
@@ -138,18 +159,21 @@ def extract(
     state = tensors[len(xs) : len(given)]
     shapes, arguments = [tuple(map(_expression, t.shape)) for t in tensors], len({*given, *context})
     rows = [shape[0].xreplace(hints) if shape else None for shape in shapes]
+    paths = []
+    for path, end in zip(parts, endings, strict=True):
+        outputs, ends, conditions = ([slots[node] for node in part] for part in path)
+        paths.append(Path(outputs, ends, conditions, [test for _, test in end.decided]))
     program = Program(
         shapes,
         [tensor.dtype for tensor in tensors],
         len(xs),
-        len(pairs),
+        len(state),
         arguments,
         is_widened(state, torch.is_autocast_enabled("cuda" if state[0].is_cuda else "cpu")),
         calls,
-        [slots[node] for node in results[: len(outputs)]],
-        [slots[node] for node in results[len(outputs) :]],
-        outline,
-        [_example(node).dtype for node in results],
+        paths,
+        endings[0].outline,
+        [_example(node).dtype for node in parts[0][0]],
         hints,
         [guard.expr for guard in output.shape_env.guards],
         [output.shape_env.replace(guard.expr) for guard in output.shape_env.guards],

@@ -14,8 +14,14 @@ from torch import Tensor
 from torch._dynamo import config
 from torch._dynamo.source import DictGetItemSource, GlobalSource
 from torch._dynamo.symbolic_convert import InliningInstructionTranslator
-from torch._dynamo.variables import SymNodeVariable, TorchInGraphFunctionVariable, UserFunctionVariable
+from torch._dynamo.variables import (
+    SkipFunctionVariable,
+    SymNodeVariable,
+    TorchInGraphFunctionVariable,
+    UserFunctionVariable,
+)
 from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
+from torch.distributions import constraints
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 SETTINGS = {
@@ -119,6 +125,21 @@ def _symbolic_dropout(_: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
     return None if found.is_python_constant() else _in_symbols(kept_at_random)(_, tx, *found.items)
 
 
+def _is_dependent(constraint: Any) -> bool:
+    return isinstance(constraint, constraints._Dependent)
+
+
+def _following_validation(own: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo stops at this one function of `torch.distributions`, since it turns their validation off."""
+
+    def call(function: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if function.value is not constraints.is_dependent:
+            return own(function, tx, args, kwargs)
+        return UserFunctionVariable(_is_dependent).call_function(tx, args, kwargs)  # type: ignore[arg-type]
+
+    return call
+
+
 def _globals_of_the_function(own: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo imports the module that a function names, but one from `runpy` or `exec` has other globals."""
 
@@ -144,6 +165,11 @@ def applied(numbers: Numbers) -> Iterator[None]:
             (VariableBuilder, "_wrap", lambda builder, value: numbers.wrap(builder, value, as_constant)),
             (TorchInGraphFunctionVariable, "_get_handlers", staticmethod(lambda: handlers)),
             (InliningInstructionTranslator, "get_globals_source_and_value", _globals_of_the_function(find)),
+            (
+                SkipFunctionVariable,
+                "call_function",
+                _following_validation(SkipFunctionVariable.call_function),
+            ),
         ]:
             stack.enter_context(replaced(owner, name, value))
         yield

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from rnnlg_cuda.scan.frontend.custom import Custom
-from rnnlg_cuda.scan.frontend.record import out_of_sight
-from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step
+from rnnlg_cuda.scan.frontend.record import by_values, out_of_sight
+from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test
 from rnnlg_cuda.scan.refusal import Origin, Unsteady
 from rnnlg_cuda.scan.sizes import BATCH, SOURCES
 
@@ -51,11 +51,19 @@ class Call(NamedTuple):
     args: Any
     kwargs: Any
     origin: Origin
+    path: int = 0
 
     def scalars(self) -> list[Scalar]:
         found: list[Any] = []
         map_aggregate((self.args, self.kwargs), found.append)
         return [leaf for leaf in found if isinstance(leaf, Scalar)]
+
+
+class Path(NamedTuple):
+    outputs: list[Slot]
+    ends: list[Slot]
+    conditions: list[Slot]
+    tests: list[Test]
 
 
 class Choice(NamedTuple):
@@ -77,10 +85,9 @@ class Program:
     arguments: int  # those two, and the context's
     widened: bool
     calls: list[Call]
-    outputs: list[Slot]
-    ends: list[Slot]
+    paths: list[Path]
     outline: Any  # of the output
-    result_dtypes: list[torch.dtype]
+    output_dtypes: list[torch.dtype]
     hints: dict[sympy.Symbol, Any]  # each symbol's value in the call that was traced
     guards: list[Expression]  # on the symbols
     bounds: list[Expression]  # the same, less those that only say which symbols are equal
@@ -150,8 +157,9 @@ class Program:
         shapes = [tuple(size.xreplace(constants) for size in shape) for shape in self.shapes]
         if not all(size.is_Atom for shape in shapes for size in shape):
             raise Unsteady("one of its sizes is made from another")
+        path = [Number(len(numbers), whole=True, stepping=True)] * (len(self.paths) > 1)
         step = Step(
-            _Run(calls, self.outputs, self.ends, free),
+            _Run(calls, self.paths, free, *path),
             [tuple(_in_terms_of(size, free) for size in shape) for shape in shapes],
             self.dtypes,
             self.xs,
@@ -159,8 +167,9 @@ class Program:
             self.arguments,
             self.widened,
             self.with_rows,
-            list(numbers.values()),
+            [*numbers.values(), *path],
             self.constant,
+            [path.tests for path in self.paths],
         )
         rows = [symbol for symbol, prime in free.items() if prime == BATCH]
         conditions = [sympy.Eq(symbol, value, evaluate=False) for symbol, value in constants.items()]
@@ -201,9 +210,9 @@ def _plain(expression: Expression) -> Any:
 @dataclass
 class _Run:
     calls: list[Call]
-    outputs: list[Slot]
-    ends: list[Slot]
+    paths: list[Path]
     free: dict[sympy.Symbol, int]
+    path: Number | None = None  # which to take
 
     def __call__(self, tensors: Sequence[Tensor], probe: Probe) -> tuple[list[Tensor], list[Tensor]]:
         values: list[Any] = list(tensors)
@@ -217,7 +226,7 @@ class _Run:
             return value.marker(probe.run) if isinstance(value, Number) else value
 
         for call in self.calls:
-            probe.origin = call.origin if call.origin.file else probe.origin
+            probe.origin, probe.path = call.origin if call.origin.file else probe.origin, call.path
             args, kwargs = map_aggregate((call.args, call.kwargs), filled)
             with torch._C.DisableTorchFunction():
                 tracked = (
@@ -229,7 +238,17 @@ class _Run:
             with torch._C.DisableTorchFunction():
                 if versions != [tensor._version for tensor in tracked] and not _is_tracked(args[0]):
                     raise out_of_sight()
-        return [values[slot.number] for slot in self.outputs], [values[slot.number] for slot in self.ends]
+        options = [[values[slot.number] for slot in (*path.outputs, *path.ends)] for path in self.paths]
+        results, count = options[0], len(self.paths[0].outputs)
+        if self.path is not None:
+            if any(
+                [(t.shape, t.dtype) for t in own] != [(t.shape, t.dtype) for t in results] for own in options
+            ):
+                raise by_values()
+            choice = self.path.marker(probe.run), options
+            results = [probe.relabelled(tensor, "choice", (i, *choice)) for i, tensor in enumerate(results)]
+        conditions = [values[slot.number] != 0 for path in self.paths for slot in path.conditions]
+        return results[:count] + conditions, results[count:]
 
 
 def _changes(call: Call) -> bool:

@@ -4,6 +4,7 @@ The step runs on the CPU, on made-up tensors. So it cannot change the person's o
 numbers and never waits for a GPU.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Ref:
 
 
 class Operation(NamedTuple):
-    op: Any  # an ATen overload; or "constant", "scalar", "seed", "custom" or one of DRAWS
+    op: Any  # an ATen overload; or "constant", "scalar", "seed", "custom", "choice" or one of DRAWS
     args: Any
     kwargs: dict[str, Any]
     results: list[int]
@@ -81,6 +82,8 @@ class _Recorder(TorchDispatchMode):
         self.probe = Probe(run, self.relabelled)
         self.numbers = {id(tensor): number for number, tensor in enumerate(inputs)}
         self.recording = True
+        self.draws: dict[Any, list[Tensor]] = defaultdict(list)  # of each kind
+        self.drawn: Counter[Any] = Counter()  # how many of them each path has taken
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -119,6 +122,8 @@ class _Recorder(TorchDispatchMode):
             raise no_rule()
         if BY_VALUES.intersection(op.tags) and (name != "index" or any(map(_is_a_mask, args[1]))):
             raise by_values()
+        if name == "_linalg_check_errors":  # the rules check, and made-up numbers would fail
+            return None
         if name == "native_batch_norm" and args[5]:
             raise mixes_rows()
         if name.startswith(("bernoulli", "rand", "uniform", "normal", "exponential")):
@@ -151,11 +156,15 @@ class _Recorder(TorchDispatchMode):
             if shapes
             else next(a for a in (like, *rest) if isinstance(a, list))
         )
-        made = (torch.randn if source == "randn" else torch.rand)(shape, generator=self.random).float()
-        if source == "bernoulli":
-            drawn = self.note(source, rest, {}, (made < rest[0]).float())
-        else:
-            drawn = self.note(source, (), {}, made)
+        settings = rest if source == "bernoulli" else ()
+        kind = source, tuple(shape), settings
+        self.drawn[kind, self.probe.path] += 1
+        if self.drawn[kind, self.probe.path] > len(self.draws[kind]):  # only one path is taken, so they share
+            made = (torch.randn if source == "randn" else torch.rand)(shape, generator=self.random).float()
+            self.draws[kind].append(
+                self.note(source, settings, {}, (made < rest[0]).float() if settings else made)
+            )
+        drawn = self.draws[kind][self.drawn[kind, self.probe.path] - 1]
         tensor = next((t for t in (like, *rest) if isinstance(t, Tensor)), None)
         usual = torch.int64 if name == "randint" else torch.get_default_dtype()
         with self:
@@ -166,6 +175,13 @@ class _Recorder(TorchDispatchMode):
 
 def _is_a_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _normal(z: Tensor, mean: Any, deviation: Any = 1.0, *_: Any) -> Tensor:
+    drawn = (z * deviation + mean).detach()
+    if not isinstance(deviation, Tensor):
+        return drawn
+    return torch.ops.rnnlg_cuda.checked(drawn, deviation >= 0, "a standard deviation must be at least 0")
 
 
 def _between(u: Tensor, low: int, high: int) -> Tensor:
@@ -185,6 +201,10 @@ REWRITTEN: dict[tuple[str, str], tuple[str, Callable[..., Tensor]]] = {
     ("bernoulli", "Tensor"): ("rand", lambda u, _, p: u < p.detach()),
     ("uniform", "default"): ("rand", lambda u, _, low=0.0, high=1.0: u * high - u * low + low),
     ("normal_functional", "default"): ("randn", lambda z, _, mean=0.0, deviation=1.0: z * deviation + mean),
+    **dict.fromkeys(
+        [("normal", kinds) for kinds in ("Tensor_Tensor", "Tensor_float", "float_Tensor", "float_float")],
+        ("randn", _normal),
+    ),
     ("exponential", "default"): ("rand", lambda u, _, rate=1.0: (1e-30 - (-u).log1p()) / rate),
     ("randint", "default"): ("rand", lambda u, high, _: _between(u, 0, high)),
     ("randint", "low"): ("rand", lambda u, low, high, _: _between(u, low, high)),

@@ -36,10 +36,19 @@ class Probe:
     # A copy of a tensor, which the record takes for the result of an operation of ours on some arguments.
     relabelled: Callable[[Tensor, str, tuple[Any, ...]], Tensor]
     origin: Origin | None = None  # of the call that the step has reached
+    path: int = 0  # that the call is on
 
     @property
     def sizes(self) -> Values:
         return PROBES[self.run]
+
+
+class Test(NamedTuple):
+    """An `if` on a tensor, and the way that one path goes at it."""
+
+    holds: bool
+    error: type[Exception] | None  # what the other way raises, if it is an assertion
+    origin: Origin
 
 
 class Step(NamedTuple):
@@ -57,6 +66,8 @@ class Step(NamedTuple):
     with_rows: Sequence[int] = ()  # others that have a row for each of the batch's; a hint, for B = 1
     numbers: Sequence[Number] = ()
     constant: Sequence[int] = ()  # tensors that want no gradient, such as buffers
+    # Each way through it. Its last outputs are their conditions, and its last number says which one to take.
+    paths: Sequence[Sequence[Test]] = ((),)
 
     def sizes(self, shapes: Sequence[Sequence[int]]) -> Values | None:
         """What the symbols stand for, if these fit. They may be those of the first few tensors."""

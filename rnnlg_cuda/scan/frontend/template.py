@@ -35,6 +35,7 @@ class Template(NamedTuple):
     outputs: list[int]
     ends: list[int]
     batch: int  # its size, or the symbol
+    conditions: int  # how many of the outputs are
 
 
 def _size(first: int, second: int) -> int | None:
@@ -100,4 +101,5 @@ def template(step: Step, first: Recording, second: Recording) -> Template:
         first.outputs,
         first.ends,
         step.shapes[step.xs][0],
+        sum(map(len, step.paths)),
     )

@@ -81,7 +81,7 @@ class Variant:
             self.refusal = str(refusal)
             return
         program, symbols = captured.program, [*captured.sizes, *captured.symbols]
-        self.outline, self.output_dtypes = program.outline, program.result_dtypes[: len(program.outputs)]
+        self.outline, self.output_dtypes = program.outline, program.output_dtypes
         self._reached = self._getter(captured.sources)
         self._read_numbers = self._getter(captured.symbols.values())
         self._conditions = function_of(symbols, [*program.guards, *self.choice.conditions])
@@ -148,7 +148,7 @@ class Variant:
                 return None
             steps.append(self._numbers(*values))
             values = self._next(*values)
-        pairs = zip(self.choice.step.numbers, zip(*steps, strict=True), strict=True)
+        pairs = zip(self.choice.step.numbers, zip(*steps, strict=True), strict=False)
         numbers = [list(each) if number.stepping else each[0] for number, each in pairs]
         return numbers, [None if place is None else values[place] for place in self._last]
 

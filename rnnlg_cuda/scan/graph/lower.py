@@ -5,23 +5,25 @@ converted to what the trace saw, so no rule has to mind `keepdim` or the result'
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from rnnlg_cuda.kernels.signatures.scan import SHARED, STATE, TOKEN
 from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Ref, refs
 from rnnlg_cuda.scan.frontend.step import Number
 from rnnlg_cuda.scan.frontend.template import Template
-from rnnlg_cuda.scan.graph import elementwise, moving, reducing
+from rnnlg_cuda.scan.graph import elementwise, linalg, moving, paths, reducing
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.elementwise import DTYPES, NARROW_FLOATS, converted, detach, type_of
 from rnnlg_cuda.scan.graph.nodes import Node
-from rnnlg_cuda.scan.graph.rows import OneRow, Source, for_one_row
+from rnnlg_cuda.scan.graph.rows import OneRow, for_one_row
 from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule
 from rnnlg_cuda.scan.sizes import Shape
 
-RULES = elementwise.RULES | moving.RULES | reducing.RULES
+RULES = elementwise.RULES | moving.RULES | reducing.RULES | linalg.RULES
 MOST_OPERATIONS = 2000
 # Their floats choose the code. All others are read at run time, and may change with no compiling.
 LITERAL = ("linalg_vector_norm", "var", "std", "var_mean", "std_mean")
@@ -39,9 +41,6 @@ class Lowered(NamedTuple):
     each_step: list[Operation]  # draws, and numbers that follow the state's
     graph: OneRow
 
-    def dtype(self, source: Source) -> torch.dtype:
-        return self.template.dtypes[source.value]
-
 
 def name_of(operation: Operation) -> str:
     if isinstance(operation.op, str):
@@ -54,7 +53,7 @@ def lower(template: Template) -> Lowered:
     if len(template.operations) > MOST_OPERATIONS:
         raise Refusal(f"it has more than {MOST_OPERATIONS} operations", "scan each of its layers separately")
     work = _Lowering(template._replace(shapes=list(template.shapes), dtypes=list(template.dtypes)))
-    for operation in template.operations:
+    for operation in _without_repeats(template):
         try:
             work.add(operation)
         except Refusal as refusal:
@@ -65,10 +64,13 @@ def lower(template: Template) -> Lowered:
                 f"a part of its state starts as {template.dtypes[old]} and becomes {template.dtypes[new]}",
                 "start it in the dtype that it becomes",
             )
+    outputs = [work.operand(number) for number in template.outputs]
+    count = len(outputs) - template.conditions
     graph = for_one_row(
         [work.operand(number) for number in template.state],
         [work.operand(number) for number in template.ends],
-        [work.operand(number) for number in template.outputs],
+        outputs[:count],
+        paths.unchecked(outputs[count:]),
         template.batch,
         xs=template.xs,
         with_rows=work.with_rows,
@@ -83,12 +85,36 @@ def lower(template: Template) -> Lowered:
     return Lowered(work.template, once, work.each_step, graph)
 
 
+def _without_repeats(template: Template) -> Iterator[Operation]:
+    """Each path has its own record of the work that they share. A repeat becomes an alias of the first."""
+    if not any(operation.op == "choice" for operation in template.operations):
+        yield from template.operations
+        return
+    first: dict[str, list[int]] = {}
+    same: dict[int, int] = {}
+    for operation in template.operations:
+        args, kwargs = tree_map_only(
+            Ref, lambda r: Ref(same.get(r.number, r.number)), (operation.args, operation.kwargs)
+        )
+        is_unique = isinstance(operation.op, str)
+        key = repr((operation.op, args, kwargs, operation.tracked, operation.results * is_unique))
+        earlier = first.setdefault(key, operation.results)
+        if earlier is operation.results:
+            yield operation._replace(args=args, kwargs=kwargs)
+            continue
+        for number, original in zip(operation.results, earlier, strict=True):
+            same[number] = original
+            if number in template.outputs:
+                yield Operation(torch.ops.aten.alias.default, (Ref(original),), {}, [number])
+
+
 class _Lowering:
     def __init__(self, template: Template) -> None:
         self.template = template
         self.once: list[Operation] = []
         self.each_step: list[Operation] = []
         self.scalars: dict[Any, Node] = {}
+        self.chosen: list[Node] = []  # the results, whichever path is taken
         self.ramps: set[int] = set()  # values that are `arange(n)` in some shape
         self.with_rows = set(template.with_rows)
         self.transposes: dict[int, int] = {}
@@ -149,6 +175,11 @@ class _Lowering:
                 raise Unsteady("a number in its state sets the rate of {}")
             self.each_step.append(operation)
             self.nodes[operation.results[0]] = self.input(TOKEN, operation.results[0])
+        elif name == "choice":
+            place, path, options = operation.args
+            if not self.chosen:
+                self.chosen = paths.joined(self.scalar(path), self.argument(options, name))
+            self.nodes[operation.results[0]] = self.chosen[place]
         elif name == "custom" and operation.args[4].number not in self.nodes:  # on weights alone
             self.add_once(name, operation._replace(args=operation.args[:3]), given)
         elif name in ("seed", "custom") and any(number in self.nodes for number in given):

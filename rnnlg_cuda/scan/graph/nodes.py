@@ -361,7 +361,7 @@ def remade(x: Node, args: Sequence[Node], shape: Shape, detail: Any) -> Node:
             return reshape(args[0], shape)
         case "slice":
             return cut(args[0], detail[0], detail[1], detail[1] + shape[detail[0]])
-        case "cat":
+        case "cat" if len(args) > 1:  # one of a single piece is there to be stored
             return cat(args, detail)
         case "gather":
             return gather(args[0], args[1], detail)

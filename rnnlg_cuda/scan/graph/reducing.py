@@ -1,5 +1,6 @@
 """Rules that sum or compare along an axis: reductions, norms, products, convolution and attention."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,11 +20,14 @@ from rnnlg_cuda.scan.graph.elementwise import (
     sqrt,
     truth,
 )
-from rnnlg_cuda.scan.graph.moving import Axes, axes_of, sliced, transposed, unsqueezed
+from rnnlg_cuda.scan.graph.moving import Axes, axes_of, joined, padded, sliced, transposed, unsqueezed
 from rnnlg_cuda.scan.graph.nodes import FLOAT, INT, Node, Operand, equal, where
-from rnnlg_cuda.scan.refusal import no_rule
+from rnnlg_cuda.scan.refusal import Refusal, no_rule
 
 LONGEST_SORT, MOST_PASSES = 256, 8
+LARGEST_CONVOLUTION = (
+    2**17
+)  # multiply-adds for a row. Beyond it torch's own is faster, though it is not fused
 
 
 def _sum(x: Node, dim: Axes = None, keepdim: bool = False) -> Node:
@@ -55,7 +59,7 @@ def _first(chosen: Node, axis: int) -> Node:
     return g.cast(-g.fold("max", backwards, [axis]), INT)
 
 
-def _argmax(x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
+def argmax(x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
     """NaN is the greatest."""
     x, axis = (g.reshape(x, (x.size,)), 0) if dim is None else (x, axes_of(x, dim)[0])
     return _first(equal(detach(x), g.fold("max", detach(x), [axis])) | is_nan(detach(x)), axis)
@@ -64,7 +68,7 @@ def _argmax(x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
 def _max(x: Node, dim: Any = None, keepdim: bool = False) -> Any:
     if dim is None or isinstance(dim, Node):
         return _amax(x) if dim is None else maximum(x, dim)
-    first = _argmax(x, dim)
+    first = argmax(x, dim)
     return g.gather(x, first, axes_of(x, dim)[0]), first
 
 
@@ -188,21 +192,37 @@ def _matrix_times_vector(matrix: Node, vector: Node) -> Node:
 def _convolution(
     x: Node, weight: Node, bias: Any, stride: Any, padding: Any, dilation: Any, *rest: Any
 ) -> Node:
-    """One-dimensional, keeping the length, as location-sensitive attention has it."""
-    is_transposed, _, groups = rest
-    outputs, _, width = (*weight.shape, 0)[:3]
-    if (
-        len(x.shape) != 3
-        or is_transposed
-        or (groups, stride[0], 2 * padding[0]) != (1, 1, dilation[0] * (width - 1))
-    ):
-        raise no_rule("a convolution other than a one-dimensional one that keeps the length")
-    N, channels, length = x.shape
-    copies = g.broadcast(unsqueezed(x, 2), (N, channels, width, length))
-    windows = g.node("shear", [copies], copies.shape, (dilation[0], -padding[0]))
-    flat = g.reshape(windows, (N, channels * width, length))
-    found = g.matmul(g.reshape(weight, (1, outputs, channels * width)), flat)
-    return affine(found, None, bias, (outputs, 1))
+    (is_transposed, _, groups), (outputs, depth, *widths) = rest, weight.shape
+    if is_transposed:
+        raise no_rule("a transposed convolution")
+    stride, padding, dilation = (
+        list(sizes) * (len(widths) // len(sizes)) for sizes in (stride, padding, dilation)
+    )
+    if len(widths) == 1 and (stride[0], 2 * padding[0]) == (1, dilation[0] * (widths[0] - 1)):
+        # It keeps the length, which may then vary, as in location-sensitive attention.
+        copies = g.broadcast(unsqueezed(x, 2), (*x.shape[:2], widths[0], x.shape[2]))
+        windows = g.node("shear", [copies], copies.shape, (dilation[0], -padding[0]))
+    else:
+        windows = _windows(x, widths, stride, padding, dilation)
+        if weight.size * math.prod(windows.shape[3:]) > LARGEST_CONVOLUTION:
+            raise Refusal("its {} is so large that the loop is faster")
+    N, area, taps = x.shape[0], math.prod(windows.shape[3:]), depth * math.prod(widths)
+    found = g.matmul(
+        g.reshape(weight, (1, groups, outputs // groups, taps)), g.reshape(windows, (N, groups, taps, area))
+    )
+    return affine(g.reshape(found, (N, outputs, area)), None, bias, (outputs, 1))
+
+
+def _windows(x: Node, widths: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Node:
+    """(N, channels, taps, *the result's places)."""
+    x, taps = padded(x, [width for width in reversed(padding) for _ in range(2)]), []
+    for offsets in itertools.product(*map(range, widths)):
+        tap = x
+        for i, (offset, width) in enumerate(zip(offsets, widths, strict=True)):
+            end = x.shape[2 + i] - (width - 1 - offset) * dilation[i]
+            tap = sliced(tap, 2 + i, offset * dilation[i], end, stride[i])
+        taps.append(unsqueezed(tap, 2))
+    return joined(taps, 2)
 
 
 def _attention(
@@ -228,12 +248,12 @@ RULES: dict[str, Callable[..., Any]] = {
     "amin": lambda x, *rest: flipped(_amax(flipped(x), *rest)),
     "max": _max,
     "min": _min,
-    "argmax": _argmax,
+    "argmax": argmax,
     "sort": _sorted,
     "topk": _topk,
-    "argmin": lambda x, *rest: _argmax(flipped(x), *rest),
-    "any": lambda x, *rest: _amax(truth(x), *rest),
-    "all": lambda x, *rest: ~_amax(equal(x, 0), *rest),
+    "argmin": lambda x, *rest: argmax(flipped(x), *rest),
+    **dict.fromkeys(("any", "_is_any_true"), lambda x, *rest: _amax(truth(x), *rest)),
+    **dict.fromkeys(("all", "_is_all_true"), lambda x, *rest: ~_amax(equal(x, 0), *rest)),
     "var": _variance,
     "std": lambda *args, **named: _root(_variance(*args, **named)),
     "var_mean": lambda *args, **named: (_variance(*args, **named), _mean(*args)),

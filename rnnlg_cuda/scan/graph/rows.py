@@ -8,6 +8,7 @@ mask, is cut into rows at that place. No value is looked at.
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -50,12 +51,22 @@ class OneRow(NamedTuple):
     ends: list[Node]
     outputs: list[Node]
     faults: list[Fault]
+    conditions: list[Node]  # on the whole batch, in terms of
+    parts: dict[
+        Node, str
+    ]  # these inputs. Each is the sum or the max, over the rows, of one of the last outputs
+
+    @property
+    def own(self) -> int:
+        """How many of the outputs are the cell's."""
+        return len(self.outputs) - len(self.parts)
 
 
 def for_one_row(
     state: Sequence[Node],
     ends: Sequence[Node],
     outputs: Sequence[Node],
+    conditions: Sequence[Node],
     B: int,
     *,
     xs: Collection[int],
@@ -68,6 +79,8 @@ def for_one_row(
     work = _Cutting(B, state, xs, with_rows, transposes, origins)
     made = work.cut([*state, *ends, *outputs])
     old, new, results = made[: len(state)], made[len(state) : 2 * len(state)], made[2 * len(state) :]
+    conditions = [work.from_parts(condition) for condition in conditions]
+    results += [part for _, part in work.parts.values()]
     if work.faults:
         code = before = g.node("input", shape=(1,), detail=(STATE, len(state)), dtype=FLOAT)
         for number, bad in enumerate(work.faults, 1):
@@ -76,7 +89,15 @@ def for_one_row(
         old, new = [*old, before], [*new, code]
     used = set(g.ordered([*new, *results]))
     sources = {x: source for source, x in work.inputs.items() if x in used}
-    return OneRow(sources, old, new, results, list(work.faults.values()))
+    return OneRow(
+        sources,
+        old,
+        new,
+        results,
+        list(work.faults.values()),
+        conditions,
+        {x: how for x, (how, _) in work.parts.items()},
+    )
 
 
 class _Cutting:
@@ -97,14 +118,41 @@ class _Cutting:
         self.inputs: dict[Source, Node] = {}
         self.sources: dict[Node, Source] = {}
         self.faults: dict[Node, Fault] = {}
+        self.parts: dict[Node, tuple[str, Node]] = {}
+        self.in_parts: dict[Node, Node] = {}
 
-    def cut(self, roots: Sequence[Node]) -> list[Node]:
+    def from_parts(self, x: Node) -> Node:
+        """A small value of the whole batch, such as `mask.any()`, in terms of what each row gives to it."""
+        if x not in self.in_parts:
+            self.in_parts[x] = self._from_parts(x)
+        return self.in_parts[x]
+
+    def _from_parts(self, x: Node) -> Node:
+        if x.op in ("constant", "size", "positions"):
+            return x
+        tries: list[tuple[str, Node, Demand]] = [("max", x, None)]  # if it is the same for every row
+        if x.op in g.REDUCTIONS and x.args[0].shape[x.detail] % self.B == 0:
+            inner = x.args[0].shape[x.detail] // self.B
+            tries += [(x.op, x.args[0], Rows(x.detail, size)) for size in dict.fromkeys((inner, 1))]
+        for how, whole, rows in tries:
+            with suppress(Refusal):
+                (part,) = self.cut([whole], [rows])
+                part = part if rows is None else g.fold(how, part, [rows.axis])
+                made = g.node("input", (), x.shape, (TOKEN, -1 - len(self.parts)), x.dtype)
+                self.parts[made] = how, g.reshape(g.apply("detach", part), (1, x.size))
+                return made
+        if not x.args or x.op in ("matmul", "missing") or any(arg.size % BATCH == 0 for arg in x.args):
+            raise mixes_rows().at(self.origins.get(x))
+        return g.remade(x, [self.from_parts(arg) for arg in x.args], x.shape, x.detail)
+
+    def cut(self, roots: Sequence[Node], wanted_of_roots: Sequence[Demand] | None = None) -> list[Node]:
         order = g.ordered(roots)
+        first = list(zip(roots, wanted_of_roots or [self.leading] * len(roots), strict=True))
         # For each node and demand: the operation that first lost sight of the rows, if one has.
         demands: dict[Node, dict[Demand, Node | None]] = defaultdict(dict)
         passed: dict[tuple[Node, Demand], Sequence[Demand]] = {}
-        for root in roots:
-            demands[root][self.leading] = None
+        for root, rows in first:
+            demands[root][rows] = None
         for x in reversed(order):
             for rows, culprit in demands[x].items():
                 try:
@@ -121,7 +169,7 @@ class _Cutting:
                     made[x, rows] = self.remade(x, rows, args)
                 except Refusal as refusal:
                     raise refusal.at(self.origins.get(x)) from None
-        return [made[root, self.leading] for root in roots]
+        return [made[pair] for pair in first]
 
     def blamed(self, x: Node, arg: Node, wanted: Demand, culprit: Node | None) -> Node | None:
         """The likeliest cause, should this demand not be met further back."""
@@ -197,6 +245,8 @@ class _Cutting:
                 by_row = rows is not None or (self.B == 1 and x.detail[1] in self.with_rows)
                 kind = ROW if x.kind == SHARED and by_row else x.kind
                 return self.input(kind, Source(x.detail[1], rows), shape, x.dtype)
+            case "detach":
+                return g.apply("detach", args[0])
             case "checked":
                 self.faults.setdefault(args[1], x.detail._replace(origin=self.origins.get(x)))
                 return args[0]

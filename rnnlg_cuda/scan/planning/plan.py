@@ -121,7 +121,7 @@ class Plan:
         """With the seeds. A result that is both an output and a state has one, the sum of both gradients."""
         graph, count = self.graph, len(self.graph.ends) - bool(self.graph.faults)
         carried = [(y, _tensor("state", i, y)) for i, y in enumerate(graph.ends[:count])]
-        carried += [(y, _tensor("output", k, y)) for k, y in enumerate(graph.outputs)]
+        carried += [(y, _tensor("output", k, y)) for k, y in enumerate(graph.outputs[: graph.own])]
         roots = list(dict.fromkeys(y for y, _ in carried if y.dtype == FLOAT))
         seeds = [g.node("input", (), y.shape, (STATE + 1, i), FLOAT) for i, y in enumerate(roots)]
         for root, seed in zip(roots, seeds, strict=True):

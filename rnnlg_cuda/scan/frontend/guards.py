@@ -1,0 +1,68 @@
+"""Builds Dynamo's guards on what a step read, less those on its tensor arguments and on sizes.
+
+Those were stand-ins, and `variants` checks the real ones in a way that lets their sizes change.
+"""
+
+import re
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from torch._dynamo.guards import CheckFunctionManager
+from torch._guards import GuardsSet
+from torch.distributions.utils import lazy_property
+
+from rnnlg_cuda.scan import trees
+from rnnlg_cuda.scan.refusal import Refusal
+
+# Sources that never change: our own functions round the cell.
+FIXED = re.compile(r"G\['(__import_rnnlg_cuda_dot_scan_|(trees|loop|comptime|traced_step|_(?!_)\w+)')")
+ON_A_TENSOR = ("TENSOR_MATCH", "DUPLICATE_INPUT", "TYPE_MATCH")
+
+
+class _Keeping(CheckFunctionManager):
+    """Dynamo drops a cached graph when an object that it knows by `id` dies. We keep the object instead."""
+
+    def id_ref(self, obj: object, obj_str: str) -> int:
+        vars(self).setdefault("kept", []).append(obj)
+        return id(obj)
+
+
+def checker(
+    output: Any, code: CodeType, names: dict[str, Any], arguments: dict[str, Any]
+) -> Callable[[Any], bool]:
+    """Whether a call's arguments, and all that they reach, are still as they were in the trace."""
+    stand_ins = set(map(id, trees.tensors_in([arguments[name] for name in ("x", "state", "context")])))
+
+    def value_of(source: Any) -> Any:
+        try:
+            return eval(source.name, names | {"L": arguments})
+        except Exception:  # some sources, such as the state of the process, are not expressions
+            return None
+
+    def is_needed(guard: Any) -> bool:
+        kind, source = guard.create_fn_name(), guard.originating_source
+        if getattr(source, "member", None) == "__wrapped__" and _is_a_cache(value_of(source.base)):
+            raise Refusal("it calls a function under `lru_cache`", "keep the result in an attribute")
+        if kind == "SHAPE_ENV" or FIXED.match(guard.name):
+            return False
+        if (kind == "DUPLICATE_INPUT" or ".wrapped" in guard.name) and _is_lazy(source, value_of):
+            return False
+        return kind not in ON_A_TENSOR or id(value_of(source)) not in stand_ins
+
+    output._guards = GuardsSet(type(output.guards.inner)(filter(is_needed, output.guards)))
+    built = _Keeping(code, output)
+    vars(built.guard_manager)["kept"] = vars(built).get("kept")
+    return built.guard_manager.check
+
+
+def _is_lazy(source: Any, value_of: Callable[[Any], Any]) -> bool:
+    """Whether it lies within a distribution's lazy property, which is a new object at each read."""
+    while source is not None and not isinstance(value_of(source), lazy_property):
+        source = getattr(source, "base", None)
+    return source is not None
+
+
+def _is_a_cache(function: Any) -> bool:
+    """Dynamo looks past `lru_cache`, whereas the loop would get the first call's result each time."""
+    return hasattr(function, "cache_info") and not function.__module__.startswith(("torch.", "einops."))

@@ -2,6 +2,7 @@
 
 Each step here returns its result and a function that takes it back: from the result's gradient to the
 arguments'. The parameters' gradients are added up in `grads` on the way.
+A state that is a matrix is held flat, as (B,·).
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ Stepped = tuple[Arrays, Back]  # the new state; and (its gradient, grads) → th
 Cell = Callable[[Arrays, Array, Arrays], Stepped]
 EPSILON = 1e-5
 ZONEOUT = {"h": 0.05, "c": 0.5}
+ALPHA, BETA, SLOPE = 0.5, 0.8, 5  # of the spiking cell
 
 
 def linear(p: Arrays, name: str, x: Array, suffix: str = "") -> tuple[Array, Back]:
@@ -43,6 +45,16 @@ def layer_norm(p: Arrays, name: str, x: Array) -> tuple[Array, Back]:
         return (dz - dz.mean(axis=1, keepdims=True) - z * (dz * z).mean(axis=1, keepdims=True)) / deviation
 
     return z * p[f"{name}.weight"] + p[f"{name}.bias"], back
+
+
+def silu(x: Array) -> tuple[Array, Back]:
+    return x * sigmoid(x), lambda dy: dy * sigmoid(x) * (1 + x * sigmoid(-x))
+
+
+def unit_length(x: Array) -> tuple[Array, Back]:
+    length = np.linalg.norm(x, axis=-1, keepdims=True)
+    y = x / length
+    return y, lambda dy: (dy - y * (dy * y).sum(axis=-1, keepdims=True)) / length
 
 
 def lstm(p: Arrays, x: Array, s: Arrays) -> Stepped:
@@ -202,6 +214,82 @@ def attention_lstm(p: Arrays, x: Array, s: Arrays) -> Stepped:
     return new, back
 
 
+def heaviside(x: Array) -> Array:
+    return np.heaviside(x, 0)
+
+
+def fast_sigmoid(x: Array) -> Array:
+    return x / (1 + SLOPE * np.abs(x))
+
+
+def spiking_lif(p: Arrays, x: Array, s: Arrays, fire: Callable[[Array], Array] = heaviside) -> Stepped:
+    """h is the spikes, c the current, n the potential. The gradient is exact if `fire` is `fast_sigmoid`."""
+    (from_x, back_x), (from_h, back_h) = linear(p, "from_x", x), linear(p, "from_h", s["h"])
+    current = ALPHA * s["c"] + from_x + from_h
+    potential = BETA * s["n"] + current - s["h"]
+
+    def back(d: Arrays, grads: Arrays) -> Any:
+        dpotential = d["n"] + d["h"] / (1 + SLOPE * np.abs(potential - 1)) ** 2
+        dcurrent = d["c"] + dpotential
+        dold = {"h": back_h(dcurrent, grads) - dpotential, "c": ALPHA * dcurrent, "n": BETA * dpotential}
+        return back_x(dcurrent, grads), dold
+
+    return {"h": fire(potential - 1), "c": current, "n": potential}, back
+
+
+def selective_ssm(p: Arrays, x: Array, s: Arrays) -> Stepped:
+    from_x, back_x = linear(p, "from_x", x)
+    both, back_silu = silu(from_x)
+    u, gate = np.split(both, 2, axis=1)
+    (raw_delta, back_delta), (selected, back_select) = linear(p, "step_size", u), linear(p, "select", u)
+    delta, (b, c), a = np.logaddexp(0, raw_delta), np.split(selected, 2, axis=1), -np.exp(p["log_decay"])
+    old, decay = s["c"].reshape(-1, *a.shape), np.exp(np.einsum("bh,hn->bhn", delta, a))
+    memory = decay * old + np.einsum("bh,bn->bhn", delta * u, b)
+    y = np.einsum("bhn,bn->bh", memory, c) + p["skip"] * u
+
+    def back(d: Arrays, grads: Arrays) -> Any:
+        dy = d["h"] * gate
+        dmemory = d["c"].reshape(old.shape) + np.einsum("bh,bn->bhn", dy, c)
+        dexponent, dstored = dmemory * old * decay, np.einsum("bhn,bn->bh", dmemory, b)
+        grads["skip"] += (dy * u).sum(axis=0)
+        grads["log_decay"] += np.einsum("bhn,bh->hn", dexponent, delta) * a
+        ddelta = np.einsum("bhn,hn->bh", dexponent, a) + dstored * u
+        db, dc = np.einsum("bhn,bh->bn", dmemory, delta * u), np.einsum("bhn,bh->bn", memory, dy)
+        du = dy * p["skip"] + dstored * delta
+        du += back_delta(ddelta * sigmoid(raw_delta), grads) + back_select(np.hstack([db, dc]), grads)
+        dx = back_x(back_silu(np.hstack([du, d["h"] * y])), grads)
+        return dx, {"h": np.zeros_like(s["h"]), "c": (dmemory * decay).reshape(len(x), -1)}
+
+    return {"h": y * gate, "c": memory.reshape(len(x), -1)}, back
+
+
+def delta_net(p: Arrays, x: Array, s: Arrays) -> Stepped:
+    (from_x, back_x), (raw_rate, back_rate) = linear(p, "from_x", x), linear(p, "rate", x)
+    (B, heads), (qkv, back_silu), rate = raw_rate.shape, silu(from_x), sigmoid(raw_rate)
+    q, k, v = (part.reshape(B, heads, -1) for part in np.split(qkv, 3, axis=1))
+    (q, back_q), (k, back_k) = unit_length(q), unit_length(k)
+    old = s["c"].reshape(*k.shape, -1)
+    error = v - np.einsum("bhk,bhkv->bhv", k, old)
+    memory = old + np.einsum("bh,bhk,bhv->bhkv", rate, k, error)
+    h, back_projection = linear(p, "projection", np.einsum("bhk,bhkv->bhv", q, memory).reshape(B, -1))
+
+    def back(d: Arrays, grads: Arrays) -> Any:
+        dread = back_projection(d["h"], grads).reshape(v.shape)
+        dmemory = d["c"].reshape(old.shape) + np.einsum("bhk,bhv->bhkv", q, dread)
+        dq, derror = (
+            np.einsum("bhkv,bhv->bhk", memory, dread),
+            np.einsum("bhkv,bh,bhk->bhv", dmemory, rate, k),
+        )
+        dk = np.einsum("bhkv,bh,bhv->bhk", dmemory, rate, error) - np.einsum("bhkv,bhv->bhk", old, derror)
+        drate = np.einsum("bhkv,bhk,bhv->bh", dmemory, k, error)
+        dqkv = np.stack([back_q(dq), back_k(dk), derror], axis=1).reshape(B, -1)
+        dx = back_x(back_silu(dqkv), grads) + back_rate(drate * rate * (1 - rate), grads)
+        dold = dmemory - np.einsum("bhk,bhv->bhkv", k, derror)
+        return dx, {"h": np.zeros_like(s["h"]), "c": dold.reshape(B, -1)}
+
+    return {"h": h, "c": memory.reshape(B, -1)}, back
+
+
 CELLS: dict[str, Cell] = {
     "LayerNormLSTM": layer_norm_lstm,
     "LayerNormGRU": layer_norm_gru,
@@ -211,6 +299,9 @@ CELLS: dict[str, Cell] = {
     "MogrifierLSTM": mogrifier_lstm,
     "SLSTM": slstm,
     "AttentionLSTM": attention_lstm,
+    "SpikingLIF": spiking_lif,
+    "SelectiveSSM": selective_ssm,
+    "DeltaNet": delta_net,
 }
 STATE = "hcnm"  # the names of a state's arrays, in order
 

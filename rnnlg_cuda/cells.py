@@ -8,16 +8,19 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, LSTMCell, Parameter
-from torch.nn.functional import dropout, logsigmoid
+from torch.nn.functional import dropout, logsigmoid, normalize, silu, softplus
 
 __all__ = [
     "SLSTM",
     "AttentionLSTM",
+    "DeltaNet",
     "LayerNormGRU",
     "LayerNormLSTM",
     "MogrifierLSTM",
     "PeepholeLSTM",
     "ProjectedLSTM",
+    "SelectiveSSM",
+    "SpikingLIF",
     "ZoneoutLSTM",
 ]
 
@@ -27,12 +30,12 @@ State = tuple[Tensor, ...]
 class _Cell(torch.nn.Module):
     """Only makes a state of zeros. `Scan` needs no base class."""
 
-    def __init__(self, *state_sizes: int) -> None:
+    def __init__(self, *state_sizes: int | tuple[int, ...]) -> None:
         super().__init__()
-        self.state_sizes = state_sizes
+        self.state_shapes = [(size,) if isinstance(size, int) else size for size in state_sizes]
 
     def initial_state(self, x: Tensor) -> State:
-        return tuple([x.new_zeros(x.shape[0], size) for size in self.state_sizes])
+        return tuple([x.new_zeros(x.shape[0], *shape) for shape in self.state_shapes])
 
 
 class LayerNormLSTM(_Cell):
@@ -163,3 +166,63 @@ class AttentionLSTM(_Cell):
         scores = self.score((self.keys(sources) + self.query(state[0])[:, None]).tanh()).squeeze(2)
         weights = scores.masked_fill(~mask, -math.inf).softmax(dim=1)
         return self.lstm(torch.cat([x, torch.bmm(weights[:, None], sources).squeeze(1)], dim=1), state)
+
+
+class SpikingLIF(_Cell):
+    """Neftci, Mostafa and Zenke 2019, "Surrogate gradient learning in spiking neural networks": recurrent
+    leaky integrate-and-fire neurons with a synaptic current. A spike is 0 or 1, and has the gradient of a
+    fast sigmoid."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, alpha: float = 0.5, beta: float = 0.8, slope: float = 5.0
+    ) -> None:
+        super().__init__(*[hidden_size] * 3)
+        self.from_x, self.from_h = Linear(input_size, hidden_size), Linear(hidden_size, hidden_size, False)
+        self.alpha, self.beta, self.slope = alpha, beta, slope
+
+    def forward(self, x: Tensor, state: State) -> State:
+        spikes, current, potential = state
+        current = self.alpha * current + self.from_x(x) + self.from_h(spikes)
+        potential = self.beta * potential + current - spikes  # a spike takes off the threshold, which is 1
+        smooth = (potential - 1) / (1 + self.slope * (potential - 1).abs())
+        return (potential > 1).to(smooth.dtype) + (smooth - smooth.detach()), current, potential
+
+
+class SelectiveSSM(_Cell):
+    """Gu and Dao 2023, "Mamba", algorithm 2, with the block's gate and without its convolution. Each unit has
+    `state_size` decaying memories, and the input chooses their step size and what they store and give."""
+
+    def __init__(self, input_size: int, hidden_size: int, state_size: int = 16) -> None:
+        super().__init__(hidden_size, (hidden_size, state_size))
+        self.from_x = Linear(input_size, 2 * hidden_size)
+        self.step_size, self.select = Linear(hidden_size, hidden_size), Linear(hidden_size, 2 * state_size)
+        self.log_decay = Parameter(torch.arange(1.0, state_size + 1).log().repeat(hidden_size, 1))
+        self.skip = Parameter(torch.ones(hidden_size))
+        torch.nn.init.uniform_(self.step_size.bias, math.log(0.001), math.log(0.1))
+
+    def forward(self, x: Tensor, state: State) -> State:
+        u, gate = silu(self.from_x(x)).chunk(2, dim=1)
+        delta, (b, c) = softplus(self.step_size(u)), self.select(u).chunk(2, dim=1)
+        decay = (-delta[:, :, None] * self.log_decay.exp()).exp()
+        memory = decay * state[1] + (delta * u)[:, :, None] * b[:, None]
+        return ((memory * c[:, None]).sum(dim=2) + self.skip * u) * gate, memory
+
+
+class DeltaNet(_Cell):
+    """Schlag, Irie and Schmidhuber 2021, "Linear transformers are secretly fast weight programmers", with the
+    unit-length keys and queries of Yang et al. 2024. Each head's matrix maps keys to values, and a step moves
+    what it holds for this key towards this value."""
+
+    def __init__(self, input_size: int, hidden_size: int, head_size: int = 16) -> None:
+        heads = math.ceil(hidden_size / head_size)
+        super().__init__(hidden_size, (heads, head_size, head_size))
+        self.from_x, self.rate = Linear(input_size, 3 * heads * head_size), Linear(input_size, heads)
+        self.projection = Linear(heads * head_size, hidden_size, bias=False)
+
+    def forward(self, x: Tensor, state: State) -> State:
+        memory = state[1]
+        q, k, v = silu(self.from_x(x)).unflatten(1, (3, memory.shape[1], 1, -1)).unbind(1)
+        q, k = normalize(q, dim=3), normalize(k, dim=3)
+        change = self.rate(x).sigmoid()[:, :, None, None] * (v - k @ memory)
+        memory = memory + k.transpose(2, 3) * change
+        return self.projection((q @ memory).flatten(1)), memory

@@ -1,5 +1,7 @@
 """The gallery's cells against the NumPy reference, and that against central differences."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -21,11 +23,14 @@ def problem(cell, T, B, S):
     inputs = {"x": x} | {f"{name}0": s for name, s in zip(gallery.STATE, state, strict=False)}
     if isinstance(cell, cells.AttentionLSTM):
         inputs["sources"], inputs["mask"] = sources(B, S, HIDDEN)
-    return inputs | {"lengths": torch.randint(T + 1, (B,))}, len(state)
+    lengths = torch.randint(T + 1, (B,))
+    lengths[0] += not lengths.any()  # with no step at all, there is nothing to differentiate
+    return inputs | {"lengths": lengths}, len(state)
 
 
 def arrays(cell, inputs):
     tensors = {name: t.detach().cpu() for name, t in (inputs | dict(cell.named_parameters())).items()}
+    tensors |= {name: t.flatten(1) for name, t in tensors.items() if name == "c0"}
     return {name: (t.double() if t.is_floating_point() else t).numpy() for name, t in tensors.items()}
 
 
@@ -37,11 +42,17 @@ def test_every_cell_has_a_reference():
 def test_the_reference_matches_finite_differences(name):
     cell, rng = randomised(getattr(cells, name)(INPUT, HIDDEN)), np.random.default_rng(0)
     p = arrays(cell, problem(cell, 4, 3, 5)[0] | {"lengths": torch.tensor([4, 0, 2])})
-    results, cache = gallery.forward(gallery.CELLS[name], p)
+    # A spike has no slope, so its smooth stand-in fires here.
+    step = (
+        partial(gallery.spiking_lif, fire=gallery.fast_sigmoid)
+        if name == "SpikingLIF"
+        else gallery.CELLS[name]
+    )
+    results, cache = gallery.forward(step, p)
     douts = {key: rng.normal(size=value.shape) for key, value in results.items()}
 
     def objective():
-        return sum((y * douts[key]).sum() for key, y in gallery.forward(gallery.CELLS[name], p)[0].items())
+        return sum((y * douts[key]).sum() for key, y in gallery.forward(step, p)[0].items())
 
     assert_gradients_match(objective, p, gallery.backward(cache, douts))
 
@@ -62,6 +73,7 @@ def test_a_cell_matches_the_reference(name, emitter):
         output, state = layer(x, tuple(rest[:states]), *rest[states:], lengths=lengths)
         expected, cache = gallery.forward(gallery.CELLS[name], arrays(cell, inputs), reverse)
         seeds = {key: torch.randn(value.shape) for key, value in expected.items()}
+        state = [s.flatten(1) for s in state]
         for found, (key, value) in zip((output, *state), expected.items(), strict=True):
             assert_close(found, value, name=key)
         cell.zero_grad()
@@ -70,7 +82,9 @@ def test_a_cell_matches_the_reference(name, emitter):
         for key, value in gallery.backward(
             cache, {k: seed.double().numpy() for k, seed in seeds.items()}
         ).items():
-            assert_close(tensors[key].grad, value, name=f"gradient of {key}")
+            found = tensors[key].grad  # None for a last output that the next step does not read
+            found = torch.zeros(value.shape) if found is None else found.reshape(value.shape)
+            assert_close(found, value, name=f"gradient of {key}")
 
     holds()
 

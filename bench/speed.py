@@ -26,7 +26,17 @@ SUITES = (
     "output_loss",
     "gate_cost",
 )
-FURTHER = ("brief", "drop_in", "handwriting_step", "no_kernels", "other_projects", "scan", "text_models")
+FURTHER = (
+    "brief",
+    "drop_in",
+    "handwriting_step",
+    "no_kernels",
+    "other_cells",
+    "other_projects",
+    "scan",
+    "scan_compilers",
+    "text_models",
+)
 
 
 def line(result: dict[str, Any]) -> str:

@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bench.kernels.peers import compile_afresh, with_graphs
-from bench.measure import OURS, Case, Planned, on, with_gradients
+from bench.measure import OURS, Case, Planned, Run, on, with_gradients
 from rnnlg_cuda import cells, nn
 
 WORK, PLAIN, GROWTH = "scan", "scan of an LSTMCell", "scan growth"
@@ -20,7 +21,9 @@ LOOP, SCRIPT, COMPILED_STEP, COMPILED_LOOP, HAND = (
     "torch.compile of the loop",
     "nn.LSTM",
 )
+JAX = "JAX"
 SOURCES = 20
+NO_FEEDBACK = ("SelectiveSSM", "DeltaNet")  # whose step does not read its last output
 
 
 class Loop(torch.nn.Module):
@@ -44,7 +47,7 @@ def problem(device: torch.device, name: str, T: int, B: int, H: int) -> tuple[An
     cell = getattr(cells, name)(H, H).to(device).eval()
     x = torch.randn(T, B, H, device=device, requires_grad=True)
     state = tuple(torch.rand_like(s).requires_grad_() for s in cell.initial_state(x[0]))
-    arguments, learnt = [x, state], [x, *state, *cell.parameters()]
+    arguments, learnt = [x, state], [x, *(state[1:] if name in NO_FEEDBACK else state), *cell.parameters()]
     if name == "AttentionLSTM":
         learnt.append(torch.randn(B, SOURCES, H, device=device, requires_grad=True))
         arguments += learnt[-1], (torch.arange(SOURCES) <= torch.randint(SOURCES, (B, 1))).to(device)
@@ -56,29 +59,56 @@ def scripted(cell: Any, arguments: list[Any]) -> Any:
         return torch.jit.trace(Loop(cell), tuple(arguments), check_trace=False)
 
 
-def _agree(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+def _agree(ours: list[Tensor], theirs: list[Any]) -> bool:
     """Fifty steps of layer norm magnify float32's rounding, in every contender."""
-    return all((a - b).norm() <= 2e-3 * b.norm() + 1e-5 for a, b in zip(ours, theirs, strict=True))
+    pairs = zip(ours, map(torch.from_dlpack, theirs), strict=True)
+    return all((a - b).norm() <= 2e-3 * b.norm() + 1e-5 for a, b in pairs)
 
 
-def case(device: torch.device, name: str, B: int, whole: bool, T: int = 50, H: int = 128) -> Case:
-    cell, arguments, learnt = problem(device, name, T, B, H)
-    layer, script = nn.Scan(cell), scripted(cell, arguments)
+def _compilers(cell: Any, arguments: list[Any], learnt: list[Tensor], whole: bool) -> dict[str, Run]:
+    script = scripted(cell, arguments)
     step = cache(lambda threads: Loop(compile_afresh(cell)))  # torch compiles for one number of threads
     forwards = {
-        OURS: lambda: layer(*arguments)[0],
-        LOOP: lambda: Loop(cell)(*arguments),
         SCRIPT: lambda: script(*arguments),
         COMPILED_STEP: lambda: step(torch.get_num_threads())(*arguments),
     }
     if whole:
         compiled = torch.compile(Loop(cell), fullgraph=True, dynamic=False)
         forwards[COMPILED_LOOP] = lambda: compiled(*arguments)
-    runs = {peer: on("fused", with_gradients(forward, learnt)) for peer, forward in forwards.items()}
+    runs = {peer: with_gradients(forward, learnt) for peer, forward in forwards.items()}
     for _ in range(3):  # TorchScript optimises after it has profiled some calls
         runs[SCRIPT]()
-    runs |= with_graphs({peer: runs[peer] for peer in (OURS, LOOP)}, device)
-    return Case(WORK, {"cell": name, "B": B}, runs, agree=_agree, memory=False)
+    return runs
+
+
+def _in_jax(cell: Any, arguments: list[Any], learnt: list[Tensor]) -> Run:
+    from bench.kernels import jax_cells
+
+    # Another number of threads starts JAX afresh, so only the latest is kept.
+    compiled = lru_cache(1)(partial(jax_cells.with_gradients, cell, arguments, learnt))
+    return lambda: compiled(torch.get_num_threads())()
+
+
+def case(device: torch.device, name: str, B: int, compilers: bool, T: int = 50, H: int = 128) -> Case:
+    """Against the loop, and either torch's compilers or, where it is installed, JAX."""
+    cell, arguments, learnt = problem(device, name, T, B, H)
+    layer = nn.Scan(cell)
+    runs = {
+        OURS: on("fused", with_gradients(lambda: layer(*arguments)[0], learnt)),
+        LOOP: with_gradients(lambda: Loop(cell)(*arguments), learnt),
+    }
+    runs = with_graphs(runs, device)
+    if compilers:
+        runs |= _compilers(cell, arguments, learnt, whole=name == "LayerNormLSTM" and device.type == "cpu")
+    elif find_spec("jax"):
+        runs[JAX] = _in_jax(cell, arguments, learnt)
+    return Case(WORK, {"cell": name, "B": B}, runs, agree=_agree, memory=False, two_pools=JAX in runs)
+
+
+def gallery_cases(device: torch.device, compilers: bool) -> Iterator[Planned]:
+    for name in cells.__all__:
+        for B in (1, 16, 64):
+            yield partial(case, device, name, B, compilers)
 
 
 def plain_case(device: torch.device, B: int, T: int = 50, H: int = 128) -> Case:
@@ -102,9 +132,8 @@ def growth_case(device: torch.device, T: int, B: int) -> Case:
 
 
 def cases(device: torch.device) -> Iterator[Planned]:
-    for name in cells.__all__:
-        for B in (1, 16, 64):
-            yield partial(case, device, name, B, name == "LayerNormLSTM" and device.type == "cpu")
+    """On a CPU, torch's compilers take so long that they have a suite of their own, `scan_compilers`."""
+    yield from gallery_cases(device, compilers=device.type != "cpu")
     for B in (1, 16, 64):
         yield partial(plain_case, device, B)
     for T, B in [(50, 16), (500, 16), (50, 160)]:

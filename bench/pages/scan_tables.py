@@ -1,48 +1,77 @@
 """The tables of the page on `Scan`'s speed."""
 
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
-from bench.kernels import scan
+from bench.kernels import other_cells, scan
 from bench.measure import OURS
-from bench.pages.markdown import table
+from bench.pages.markdown import NOT_MEASURED, machine, table
 from bench.pages.timings import Timing, Timings
-
-PEERS = (scan.LOOP, scan.SCRIPT, scan.COMPILED_STEP, scan.COMPILED_LOOP)
-OVER_THE_LOOP = {1: 8, 16: 3, 64: 1.8}  # the target at each batch size
-OF_THE_HAND_WRITTEN = 1.15
+from bench.steps.catalogue import STEPS
+from rnnlg_cuda.core.run_format import read_json
 
 
 def _shapes(timings: Timings, work: str) -> list[tuple[Timing, ...]]:
     return list(zip(*(timings.find(work, threads) for threads in timings.threads), strict=True))
 
 
-def _marked(value: float, met: bool) -> str:
-    return f"{value:.2f}×" if met else f"**{value:.2f}×**"
-
-
 def _ms(runs: tuple[Timing, ...]) -> str:
     return " / ".join(f"{one.ms():.1f}" for one in runs)
 
 
-def gallery(timings: Timings) -> str:
-    rows = []
-    for runs in _shapes(timings, scan.WORK):
+def _ratios(ratios: Iterable[float]) -> str:
+    return " / ".join(f"{ratio:.2f}×" for ratio in ratios)
+
+
+def _speedups(runs: tuple[Timing, ...], peer: str) -> str:
+    return _ratios(one.speedup(peer) for one in runs if peer in one.raw["ms"])
+
+
+def gallery(timings: Timings, peers: Sequence[str]) -> str:
+    shapes, rows = _shapes(timings, scan.WORK), []
+    peers = [peer for peer in peers if any(peer in runs[0].raw["ms"] for runs in shapes)]
+    for runs in shapes:
         cell, B = runs[0].raw["shape"].values()
-        rows.append([f"`{cell}`", B, _ms(runs)])
-        for peer in PEERS:
-            ratios = [one.speedup(peer) for one in runs if peer in one.raw["ms"]]
-            bound = OVER_THE_LOOP[B] if peer == scan.LOOP else 1
-            rows[-1].append(" / ".join(_marked(ratio, ratio >= bound) for ratio in ratios))
-    return table(["Cell", "B", "ms", *PEERS], rows)
+        rows.append([f"`{cell}`", B, _ms(runs), *(_speedups(runs, peer) for peer in peers)])
+    return table(["Cell", "B", "ms", *peers], rows)
+
+
+def other_steps(timings: Timings) -> str:
+    rows, refusals = [], []
+    for runs in _shapes(timings, other_cells.WORK):
+        raw = runs[0].raw
+        step, refusal = STEPS[raw["shape"]["step"]], raw["refusal"]
+        source = f"{step.source} {raw['version']}" if raw["version"] else step.source
+        speed = _ms(runs), _speedups(runs, scan.LOOP)
+        rows.append([source, step.title, "no" if refusal else "yes", f"{raw['error']:.0e}", *speed])
+        if refusal:
+            refusals.append(f"- {step.title} runs as a loop, because {refusal}.")
+    count = f"{len(rows) - len(refusals)} of these {len(rows)} fuse, on {machine(timings.environment)}."
+    steps = table(["Source", "Step", "Fused", "Error", "ms", "Speed-up"], rows)
+    return "\n\n".join([count, steps, "\n".join(refusals)]).rstrip()
+
+
+def training(timings: Timings) -> str:
+    rows = [
+        [
+            one.raw["threads"],
+            *(f"{one.ms(name) / 1e3:.2f}" for name in (OURS, scan.LOOP)),
+            _ratios([one.speedup(scan.LOOP)]),
+            *(f"{one.raw['loss'][name]:.3f}" for name in (OURS, scan.LOOP)),
+        ]
+        for runs in _shapes(timings, other_cells.TRAINING)
+        for one in runs
+    ]
+    header = ["Threads", "Seconds, `Scan`", "Seconds, loop", "Speed-up", "Loss, `Scan`", "Loss, loop"]
+    return table(header, rows) if rows else NOT_MEASURED
 
 
 def plain(timings: Timings) -> str:
-    rows = []
-    for runs in _shapes(timings, scan.PLAIN):
-        ratios = " / ".join(
-            _marked(r := 1 / one.speedup(scan.HAND), r <= OF_THE_HAND_WRITTEN) for one in runs
-        )
-        rows.append([runs[0].raw["shape"]["B"], _ms(runs), ratios])
+    rows = [
+        [runs[0].raw["shape"]["B"], _ms(runs), _ratios(1 / one.speedup(scan.HAND) for one in runs)]
+        for runs in _shapes(timings, scan.PLAIN)
+    ]
     return table(["B", "ms", "Time against `nn.LSTM`"], rows)
 
 
@@ -62,3 +91,21 @@ def first_calls(seconds: dict[str, dict[str, Any]]) -> str:
         [way, *(times.get(key, "") for key in ("cold", "new cell", "warm"))] for way, times in seconds.items()
     ]
     return table(["Seconds", "Empty cache", "Only the cell is new", "Warm cache"], rows)
+
+
+def all_tables(results: Path) -> dict[str, str]:
+    scans, compilers = (Timings(read_json(results / f"cpu-scan{part}.json")) for part in ("", "-compilers"))
+    first, path = read_json(results / "first-call.json"), results / "cpu-other-cells.json"
+    others = Timings(read_json(path)) if path.exists() else None
+    return {
+        "machine": machine(scans.environment),
+        "gallery": gallery(scans, (scan.LOOP, scan.JAX)),
+        "other_steps": other_steps(others) if others else NOT_MEASURED,
+        "training": training(others) if others else NOT_MEASURED,
+        "compilers_machine": machine(compilers.environment),
+        "compilers": gallery(compilers, (scan.SCRIPT, scan.COMPILED_STEP, scan.COMPILED_LOOP)),
+        "plain": plain(scans),
+        "growth": growth(scans),
+        "first_calls_machine": machine(first["environment"]),
+        "first_calls": first_calls(first["seconds"]),
+    }

@@ -64,16 +64,7 @@ def write_all(results: Path, docs: Path) -> None:
         avx2=speed_tables.summary(avx2),
         **others,
     )
-    scans = Timings(read_json(results / "cpu-scan.json"))
-    _write(
-        "cell-timings.md",
-        docs,
-        machine=machine(scans.environment),
-        gallery=scan_tables.gallery(scans),
-        plain=scan_tables.plain(scans),
-        growth=scan_tables.growth(scans),
-        first_calls=scan_tables.first_calls(read_json(results / "first-call.json")["seconds"]),
-    )
+    _write("cell-timings.md", docs, **scan_tables.all_tables(results))
     quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
     facts = read_json(results / "facts.json")["results"]
     tables = quality_tables.all_tables(quality["results"], adaptation["results"], facts)

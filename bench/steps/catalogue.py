@@ -12,11 +12,11 @@ class Step(NamedTuple):
     source: str
     title: str
     build: Callable[[Sizes], Problem]
-    module: str = "torch"  # that it needs
+    module: str = ""  # that it imports, if it comes from a package
 
     @property
     def is_installed(self) -> bool:
-        return find_spec(self.module) is not None
+        return not self.module or find_spec(self.module) is not None
 
 
 STEPS = {

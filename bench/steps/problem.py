@@ -1,7 +1,7 @@
 """A step with its arguments, its plain loop, and the comparison of `Scan` with that loop."""
 
 import math
-import re
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from rnnlg_cuda import BackendError, nn, ops
+from rnnlg_cuda import nn
+from rnnlg_cuda.ops.backends import warn_once
 from rnnlg_cuda.scan.trees import tensors_in
 
 TOLERANCE = 5e-4  # of the error's norm over the result's, for each tensor
@@ -78,7 +79,8 @@ class Backward:
         if not self.seeds:
             generator = torch.Generator().manual_seed(0)
             self.seeds = [torch.randn(t.shape, generator=generator) for t in tensors]
-        ends, seeds = zip(*[pair for pair in zip(tensors, self.seeds, strict=True) if pair[0].requires_grad])  # noqa: B905
+        ends = [t for t in tensors if t.requires_grad]
+        seeds = [seed for t, seed in zip(tensors, self.seeds, strict=True) if t.requires_grad]
         return [*tensors, *torch.autograd.grad(ends, self.learnt, seeds, materialize_grads=True)]
 
 
@@ -110,23 +112,23 @@ def _error(found: Tensor, expected: Tensor) -> float:
     return float(error.nan_to_num(math.inf))
 
 
-def _refusal(problem: Problem) -> str | None:
+def _scanned(problem: Problem) -> tuple[tuple[Any, Any], str | None]:
+    """The results under the default back end, and why the loop ran, if it did."""
     layer = nn.Scan(problem.cell)
-    if not (text := layer.explain(*problem.arguments)).startswith("A Python loop"):
-        try:
-            with ops.use_backend("fused"):
-                layer(*problem.arguments)
-            return None
-        except BackendError as error:
-            text = str(error)
-    return re.sub(r"(?<![\w.])/\S*/", "", text.partition("because ")[2] or text)  # without its files' folders
+    explanation = layer.explain(*problem.arguments)
+    warn_once.cache_clear()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        results = layer(*problem.arguments)
+    for text in (explanation, *(str(warning.message) for warning in caught)):
+        if cause := text.partition("Python loop, ")[2]:
+            return results, cause.removeprefix("because ")
+    return results, None
 
 
 def compare(build: Callable[[Sizes], Problem], sizes: Sizes) -> Outcome:
     """Each side has a problem of its own, since a step may change its module."""
-    asked, ours, theirs = (built(build, sizes) for _ in range(3))
-    refusal = _refusal(asked)
-    results = nn.Scan(ours.cell)(*ours.arguments)
+    ours, theirs = built(build, sizes), built(build, sizes)
+    results, refusal = _scanned(ours)
     found = Backward(ours)(results)
     with _held_fixed(ours.draws(results[0])) if ours.draws else nullcontext():
         expected = Backward(theirs)(theirs.loop())

@@ -1,4 +1,10 @@
-"""Other people's steps against their plain loops. Those from packages are skipped without them."""
+"""Other people's steps against their plain loops. Those from packages are skipped without them.
+
+The two largest take many seconds to compile, and run only with RNNLG_ALL_STEPS=1.
+"""
+
+import os
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +15,13 @@ from bench.steps.problem import TOLERANCE, Problem, Sizes, built, compare, randn
 from rnnlg_cuda import nn, ops
 
 SIZES = Sizes(T=6, B=5, H=16)
+LARGEST = ("world_model", "speech_decoder")
 REFUSED = {"mass_conserving_lstm": "mixes the rows", "light_gru": "drop_mask_cnt"}
+
+
+def gated(sizes):
+    T, B, H = sizes
+    return Problem(torch.nn.GRUCell(H, H), randn(T, B, H), randn(B, H), returns_output=False)
 
 
 def needs(name):
@@ -18,26 +30,29 @@ def needs(name):
         pytest.skip(f"needs {STEPS[name].source}")
 
 
-@pytest.mark.filterwarnings("ignore:.*runs as a Python loop")
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_fuses_and_agrees_with_its_loop(name):
     needs(name)
+    if name in LARGEST and not os.environ.get("RNNLG_ALL_STEPS"):
+        pytest.skip("RNNLG_ALL_STEPS is not set")
     refusal, error = compare(STEPS[name].build, SIZES)
     assert error <= TOLERANCE
     assert REFUSED[name] in refusal if name in REFUSED else refusal is None
 
 
 def test_the_comparison_notices_a_wrong_gradient(monkeypatch):
-    def doubling(cell):
-        return lambda x, h: Problem(cell, 2 * x - x.detach(), h, returns_output=False).loop()
+    def doubled(problem):
+        return replace(problem, x=2 * problem.x - problem.x.detach()).loop(), None
 
-    def build(sizes):
-        T, B, H = sizes
-        return Problem(torch.nn.GRUCell(H, H), randn(T, B, H), randn(B, H), returns_output=False)
+    monkeypatch.setattr("bench.steps.problem._scanned", doubled)
+    assert compare(gated, SIZES).error == pytest.approx(1, abs=1e-3)
 
-    monkeypatch.setattr("bench.steps.problem._refusal", lambda problem: None)
-    monkeypatch.setattr(nn, "Scan", doubling)
-    assert compare(build, SIZES).error == pytest.approx(1, abs=1e-3)
+
+def test_the_comparison_notices_a_loop_in_a_kernels_place():
+    def mixing(sizes):
+        return replace(gated(sizes), cell=lambda x, h: x + h.mean(dim=0), weights=[])
+
+    assert "mixes the rows" in compare(mixing, SIZES).refusal
 
 
 def test_the_tagging_steps_give_their_librarys_results():

@@ -10,8 +10,8 @@ from rnnlg_cuda.families.acts.text.entries import special_class
 from rnnlg_cuda.families.acts.text.notation import Example
 
 LIFT = 4  # a negator is so many times commoner with a no than elsewhere
-NEGATIVE_SHARE = 0.3  # of a type's wordings hold a negator that no fact explains, before the type denies.
-# The commonest negator counts double.
+NEGATIVE_SHARE = 0.3  # of a type's wordings hold a negator that no fact explains, before the type denies
+SURE_SHARE = 0.5  # a negator that so many of a no's wordings hold counts double
 RAREST = 0.05  # the share of a no's wordings that hold a negator, at least
 SUBJECT_SHARE = 0.75
 COUNT_DIGITS = 2  # longer numbers are taken for names, as of a room or a flight
@@ -35,7 +35,7 @@ def _answers(wordings: Sequence[Wording]) -> set[str]:
 
 
 def negators_of(wordings: Sequence[Wording], no: str) -> dict[str, float]:
-    """The words that come with this answer, and otherwise seldom, or only in one other act type.
+    """The words that come with this answer, for several slots, and otherwise seldom.
     Each has the share of the answer's wordings that hold it."""
     denials: dict[str, list[Wording]] = defaultdict(list)
     others: dict[str, list[Wording]] = defaultdict(list)
@@ -51,9 +51,7 @@ def negators_of(wordings: Sequence[Wording], no: str) -> dict[str, float]:
         share, types = len(seen) / sizes[True], {one.type for one in others[form]}
         general = not set.intersection(*denied) and share * sizes[False] >= LIFT * len(others[form])
         general = general and len(types) <= max(2, len(names) // 3)
-        shared = len(types) == 1 < len(others[form]) and types.isdisjoint(one.type for one in seen)
-        shared = shared and not any(slot.startswith(form) for one in others[form] for slot in one.slots)
-        if share >= RAREST and (general or shared or form == no):
+        if share >= RAREST and (general or form == no):
             found[form] = share
     return found
 
@@ -63,12 +61,14 @@ def indivisible_types(wordings: Sequence[Wording]) -> frozenset[str]:
     those that it neither says in two sentences nor gives a subject."""
     distinct = list({(wording.type, wording.tokens): wording for wording in wordings}.values())
     # Of a table's own answers, the no is the one with a word of its own.
-    candidates = [negators_of(distinct, no) for no in sorted(_answers(distinct))]
+    answers = sorted(_answers(distinct))
+    candidates = [negators_of(distinct, no) for no in answers]
     negators = max(candidates, key=lambda shares: max(shares.values(), default=0))
-    chief, found = max(sorted(negators), key=negators.__getitem__, default=""), set()
+    least = dict.fromkeys(answers, SURE_SHARE / 3)  # an answer's own word needs less proof
+    sure, found = {form for form, share in negators.items() if share >= least.get(form, SURE_SHARE)}, set()
     for name, group in by_type(distinct).items():
         plain = [_forms(one) for one in group if _worded(one) <= {"yes"}]
-        denials = sum(2 if chief in forms else not forms.isdisjoint(negators) for forms in plain)
+        denials = sum(2 if forms & sure else not forms.isdisjoint(negators) for forms in plain)
         named = any(special_class(word) in ("no", "none") for word in name.split("_"))
         if named or denials >= max(1, NEGATIVE_SHARE * len(plain)) or not (negators or _divides(group)):
             found.add(name)

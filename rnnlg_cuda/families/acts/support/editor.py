@@ -9,7 +9,6 @@ from itertools import combinations, pairwise
 from rnnlg_cuda.families.acts.checker.reading import fold
 from rnnlg_cuda.families.acts.support.edits import LIKELY, SURE, Edit, Marks, is_free, marks_in
 from rnnlg_cuda.families.acts.support.grammar import (
-    EDGE,
     STEM,
     STOPS,
     Grammar,
@@ -21,6 +20,7 @@ from rnnlg_cuda.families.acts.support.grammar import (
 from rnnlg_cuda.families.acts.support.phrase_edits import PhraseEdits
 from rnnlg_cuda.families.acts.support.wordings import ONE, Mark, Tokens, Wording, by_type, is_value, slot_of
 
+PREAMBLE = 4  # tokens
 ALIKE = 0.5  # the share of letters that two forms of a word have in common
 
 
@@ -39,11 +39,13 @@ class Editor:
                 *self._numbers(wording, words, phrases, wanted),
                 *self._answers(wording, words),
                 *self._sentences(wording, words),
+                *self._preambles(wording, words, phrases),
                 *self._clauses(wording, words, phrases),
                 *self._phrases.removals(wording, words, phrases),
                 *self._phrases.replacements(wording, words, phrases, wanted - wording.marks),
             ]
-        return self._useful(wording, wanted, [*edits, *self._lists(wording, wanted)])
+        lists = *self._lists(wording, wanted), *self._first_lists(wording, words, wanted)
+        return self._useful(wording, wanted, [*edits, *lists])
 
     def additions(self, wording: Wording, wanted: Marks) -> Iterator[Edit]:
         """These come after any changes, or a new phrase could seem to vouch for the loss of an old one."""
@@ -131,6 +133,26 @@ class Editor:
             tokens = (*listed, values[-2], *(last if listed else last[-1:]), values[-1])
             yield Edit(places[0], places[-1] + 1, tokens, had, asked, SURE if inner else LIKELY)
 
+    def _first_lists(self, wording: Wording, words: list[str], wanted: Marks) -> Iterator[Edit]:
+        """A list for a single value that is no subject, joined as the type's other lists of that slot are."""
+        for mark in sorted(wording.marks):
+            first, second = (Mark(mark.slot, value_class) for value_class in ("_1", "_2"))
+            if (
+                mark != first
+                or second in wording.marks
+                or second not in wanted
+                or mark.token not in words[2:]
+            ):
+                continue
+            at = words.index(mark.token)
+            if self.grammar.ends_phrase(words[at + 1]) and words[at - 1] not in self.grammar.articles:
+                for other in self._by_type[wording.type]:
+                    for pair in zip(other.tokens, other.tokens[1:], other.tokens[2:], strict=False):
+                        if pair[::2] == (first.token, second.token) and pair[1] in self.grammar.conjunctions:
+                            yield Edit(
+                                at, at + 1, pair, frozenset([first]), frozenset([first, second]), LIKELY
+                            )
+
     @cached_property
     def _comma(self) -> Tokens:
         commas = (t for one in self._wordings for t in one.tokens if fold(t) in ("、", "，", "،"))
@@ -192,17 +214,32 @@ class Editor:
                 yield Edit(start, end, (), lost, frozenset(), SURE)
 
     def afterthoughts(self, wording: Wording) -> Iterator[Wording]:
-        """Its later sentences that state facts, and open as a first one could. "He" would need its noun."""
-        words = words_of(wording.tokens)
-        for start, end in list(self.grammar.sentences(wording.tokens))[1:]:
+        """Its later sentences that state facts, and open as a first one could: "he" would need its noun.
+        Also a last clause whose subject is its fact, as in "..., breakfast is included"."""
+        grammar, words = self.grammar, words_of(wording.tokens)
+        sentences = list(grammar.sentences(wording.tokens))
+        last, stop = sentences[-1]
+        commas = [at + 1 for at in range(last, stop - 4) if words[at] == ","]
+        for start, end in [*sentences[1:], *((at, stop) for at in commas[-1:])]:
             if not (stated := self._stated(wording, words, start, end)):
                 continue
-            openers = {word.partition("'")[0] for word in self.grammar.after[EDGE]}
-            named = any(
-                self.grammar.names(word, mark) for mark in stated for word in words[start : start + 2]
-            )
-            if named or words[start].partition("'")[0] in openers:
+            worded = [mark for mark in stated if not mark.copied]
+            first, second = (any(grammar.names(w, m) for m in worded) for w in words[start : start + 2])
+            opens = grammar.opens(words[start])
+            if words[start - 1] == ",":
+                stands = first or (second and opens and words[start] not in grammar.markers)
+            else:
+                stands = first or second or opens
+            if stands:
                 yield Wording(wording.type, stated, wording.tokens[start:end])
+
+    def _preambles(self, wording: Wording, words: list[str], phrases: list[Phrase]) -> Iterator[Edit]:
+        """Without a few words before a comma, as in "Instead of X, it starts at Y"."""
+        if phrases and phrases[0].marked and (comma := phrases[0].end) <= PREAMBLE and words[comma] == ",":
+            rest = words[comma + 1 :]
+            stands = "," not in rest and len(rest) > PREAMBLE and self.grammar.opens(rest[0])
+            if stands and (lost := self._stated(wording, words, 0, comma)):
+                yield Edit(0, comma + 1, (), lost, frozenset(), LIKELY)
 
     def _clauses(self, wording: Wording, words: list[str], phrases: list[Phrase]) -> Iterator[Edit]:
         """Without the clause that a conjunction or a comma adds to a sentence."""

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rnnlg_cuda.families.acts.checker.reading import OPPOSITE, fold
-from rnnlg_cuda.families.acts.support.wordings import Mark, Tokens, Wording, is_value, slot_of
+from rnnlg_cuda.families.acts.support.wordings import ONE, Mark, Tokens, Wording, is_value, slot_of
 
 EDGE = ""  # stands before a wording's first word, and after its last
 STOPS = frozenset(".!?。！？؟।")
@@ -47,7 +47,8 @@ def words_of(tokens: Tokens) -> list[str]:
 class Grammar:
     def __init__(self, wordings: Sequence[Wording]) -> None:
         # A wording that serves both singular and plural is one piece of evidence.
-        self.wordings = list({wording.tokens: wording for wording in wordings}.values())
+        singular_first = sorted(wordings, key=lambda one: all(mark.form != ONE for mark in one.marks))
+        self.wordings = list({wording.tokens: wording for wording in singular_first}.values())
         self.texts = [words_of(wording.tokens) for wording in self.wordings]
         self.before: dict[str, Counter[str]] = defaultdict(Counter)
         self.after: dict[str, Counter[str]] = defaultdict(Counter)
@@ -78,6 +79,10 @@ class Grammar:
     def ends_with(self, first: str, second: str) -> bool:
         return any((first, second, stop) in self.triples for stop in (*STOPS, EDGE))
 
+    def opens(self, word: str) -> bool:
+        """Whether some wording starts with it. "We'll" is as good as "we"."""
+        return any(word.partition("'")[0] == first.partition("'")[0] for first in self.after[EDGE])
+
     def ends_phrase(self, following: str) -> bool:
         return is_break(following) or following in self.markers
 
@@ -101,13 +106,14 @@ class Grammar:
             if is_word(word)
             and len(word) <= LONGEST_MARKER
             and len(self.before[word]) > 1
+            and near[word] > 1
             and word not in self.conjunctions
             and sum(n for left, n in self.before[word].items() if is_value(left)) <= near[word]
             and (3 if direct[word] > 2 else 2) * near[word] >= self.before[word].total()
         )
 
     @cached_property
-    def _articles(self) -> frozenset[str]:
+    def articles(self) -> frozenset[str]:
         """The markers that often follow another one. Alone, they may introduce a subject or an object."""
         return frozenset(
             word
@@ -183,7 +189,7 @@ class Grammar:
         adjunct = start + 1 == first and any(
             (*pair, words[first]) in self.triples for pair in self._after_values(words[start])
         )
-        return start, words[start] not in self._articles or adjunct
+        return start, words[start] not in self.articles or adjunct
 
     def _is_article(self, word: str) -> bool:
         """One that comes before too few values to be a marker, as "the" does."""
@@ -218,12 +224,13 @@ class Grammar:
 
     @cached_property
     def _uses(self) -> dict[tuple[str, ...], Counter[str]]:
-        """How often each marker introduces some slots. Wordings that are alike up to there count once."""
+        """How often each marker introduces some slots. Wordings that are alike up to there count once,
+        and a singular one, which mostly repeats its plural, does not count."""
         contexts = {
             (phrase.slots, *words[max(0, phrase.start - 2) : phrase.start + 1])
-            for _, words, phrases in self.sightings
+            for wording, words, phrases in self.sightings
             for phrase in phrases
-            if phrase.marked
+            if phrase.marked and not any(mark.form == ONE for mark in wording.marks)
         }
         uses: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
         for slots, *_, marker in contexts:
@@ -239,6 +246,29 @@ class Grammar:
         """Whether a sentence could do without it. "Is X" looks like "at X", but is seldom so widely used."""
         widely = sum(phrase.words[0] in uses for uses in self._uses.values()) > 2
         return self.is_usual(phrase) or (phrase.marked and widely)
+
+    def is_mobile(self, phrase: Phrase) -> bool:
+        """Whether it is ever seen apart from its verb: after another phrase, or first in a clause."""
+        return (phrase.slots, phrase.words[0]) in self._mobile
+
+    @cached_property
+    def _mobile(self) -> set[tuple[Tokens, str]]:
+        return {
+            (phrase.slots, phrase.words[0])
+            for _, words, phrases in self.sightings
+            for phrase in phrases
+            if is_break(words[phrase.start - 1]) or any(other.end == phrase.start for other in phrases)
+        }
+
+    def is_eclipsed(self, phrase: Phrase) -> bool:
+        """Whether a reader would take it for a commoner slot, as an arrival "at X" for a departure."""
+        slot, opening = phrase.slots[0], phrase.words[0]
+        return any(
+            other.words[0] == opening and len(self.with_slot[other.slots[0]]) > len(self.with_slot[slot])
+            for _, _, phrases in self.sightings
+            if any(one.slots == phrase.slots and one.words[0] == opening for one in phrases)
+            for other in phrases
+        )
 
     def is_common(self, phrase: Phrase) -> bool:
         """Whether it is usual, and no other words for its slots are commoner."""

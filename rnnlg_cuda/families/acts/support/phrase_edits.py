@@ -31,6 +31,8 @@ class Sighting(NamedTuple):
     previous: tuple[str, ...]
     following: tuple[str, ...]
     """The slots of the phrases that touch it."""
+    previous_opening: str
+    """The first word of the one before."""
 
 
 class PhraseEdits:
@@ -83,9 +85,7 @@ class PhraseEdits:
         if self.grammar.ends_phrase(right):
             return True
         # A short word may start the value's unit, as in "$5 a night".
-        if len(right) <= LONGEST_MARKER and not (
-            any(others) or grammar.joins(words[phrase.start - 1], right)
-        ):
+        if len(right) < LONGEST_MARKER and not (any(others) or grammar.joins(words[phrase.start - 1], right)):
             return False
         if not any(grammar.only_with(right, slot) for slot in phrase.slots):
             return True
@@ -116,9 +116,10 @@ class PhraseEdits:
                 continue
             left, right = words[phrase.start - 1], words[phrase.end]
             previous = next((p for p in phrases if p.end == phrase.start), None)
-            if any(p.marked and p.start == phrase.end for p in phrases):
+            if following := next((p for p in phrases if p.marked and p.start == phrase.end), None):
                 # Without "to X", "moved it to X at Y" would give Y another sense.
-                safe = grammar.is_usual(phrase) or (grammar.joins(left, right) and previous is not None)
+                loose = all(map(grammar.is_usual, (phrase, following))) and grammar.is_mobile(phrase)
+                safe = loose or (grammar.joins(left, right) and previous is not None)
             elif is_break(left):
                 safe = False
             elif previous and previous.marked:
@@ -127,9 +128,9 @@ class PhraseEdits:
             elif right in STOPS or right == EDGE:
                 safe = grammar.ends_with(words[phrase.start - 2], left)
             else:
-                safe = grammar.joins(left, right) or (
-                    is_word(right) and self._stands_alone(words, phrase.start - 1)
-                )
+                free = grammar.is_mobile(phrase) or grammar.is_noun(left)
+                after_noun = is_word(right) and self._stands_alone(words, phrase.start - 1)
+                safe = after_noun or (free and grammar.joins(left, right))
             if safe:
                 lost = marks_in(wording, phrase.start, phrase.end)
                 yield Edit(phrase.start, phrase.end, (), lost, frozenset(), LIKELY)
@@ -153,8 +154,9 @@ class PhraseEdits:
                         phrase = phrase._replace(start=start, words=phrase.words[1:])
                     tokens = self.grammar.lowered(wording.tokens[start]), *wording.tokens[start + 1 : end]
                     sides = words[start - 1], words[end], ends.get(start, ()), starts.get(end, ())
+                    opening = next((p.words[0] for p in phrases if p.end == start), EDGE)
                     found.append(
-                        Sighting(phrase, tokens, marks_in(wording, start, end), wording.type, *sides)
+                        Sighting(phrase, tokens, marks_in(wording, start, end), wording.type, *sides, opening)
                     )
         return found
 
@@ -170,8 +172,9 @@ class PhraseEdits:
             for seen in self._offers(wording, [p for p in phrases if p != old], lacking):
                 witnessed = left == seen.left and is_word(left) and len(left) > LONGEST_MARKER
                 general = grammar.is_general(old) and grammar.is_general(seen.phrase)
-                akin = general and old.slots in (seen.previous, seen.following)
-                known = self._is_known(seen, wording) or (akin and all(m.copied for m in wording.marks))
+                mobile = grammar.is_mobile(old) and grammar.is_mobile(seen.phrase)
+                akin = general and mobile and old.slots in (seen.previous, seen.following)
+                known = self._is_known(seen, wording) or (akin and len(phrases) == len(wording.marks) > 1)
                 if seen.phrase.marked and (witnessed or akin) and known:
                     yield Edit(old.start, old.end, seen.tokens, lost, seen.marks, POSSIBLE)
 
@@ -189,7 +192,7 @@ class PhraseEdits:
                 yield seen
             elif seen.marks <= lacking and self.grammar.is_common(new) and not _clashes(new, phrases):
                 own = self._forms[wording.type, new.slots]
-                if own[new.words] == max(own.values(), default=0):
+                if own[new.words] == max(own.values(), default=0) and not self.grammar.is_eclipsed(new):
                     yield seen
 
     @cached_property
@@ -217,26 +220,32 @@ class PhraseEdits:
         """A phrase goes beside what it was seen beside."""
         for seen in self._offers(wording, phrases, lacking):
             for at in range(1, len(words) - 1):
-                left, right = words[at - 1], words[at]
-                if is_break(left) or any(p.start < at < p.end for p in phrases):
-                    continue
-                previous = next((p for p in phrases if p.end == at), None)
-                following = next((p for p in phrases if p.start == at and p.marked), None)
-                same_left = previous.slots == seen.previous if previous else left == seen.left
-                same_right = following.slots == seen.following if following else right == seen.right
-                if not seen.phrase.marked:
-                    fits = same_left and not previous and (same_right or self._is_named(seen, words, at))
-                elif previous:
-                    fits = same_left and (
-                        same_right or (previous.marked and self._is_closed(words, previous))
-                    )
-                elif following:
-                    fits = same_left or same_right
-                else:
-                    fits = same_left and (same_right or is_break(right))
-                if fits:
-                    cost = LIKELY if same_left and same_right else POSSIBLE
+                inside = any(p.start < at < p.end for p in phrases)
+                if not (inside or is_break(words[at - 1])) and (cost := self._fit(seen, words, phrases, at)):
                     yield Edit(at, at, seen.tokens, frozenset(), seen.marks, cost)
+
+    def _fit(self, seen: Sighting, words: list[str], phrases: list[Phrase], at: int) -> float | None:
+        """What it costs to put the phrase here, if it may stand here."""
+        left, right, general = words[at - 1], words[at], self.grammar.is_general(seen.phrase)
+        previous = next((p for p in phrases if p.end == at), None)
+        following = next((p for p in phrases if p.start == at and p.marked), None)
+        same_left = previous.slots == seen.previous if previous else left == seen.left
+        same_right = following.slots == seen.following if following else right == seen.right
+        if not seen.phrase.marked:
+            telling = same_left and not previous and len(left) > LONGEST_MARKER
+            fits = telling and (same_right or self._is_named(seen, words, at))
+        elif previous:
+            ends_clause = general and previous.start > 1 and is_break(right)
+            placed = ends_clause or (previous.marked and self._is_closed(words, previous))
+            # "To 5pm" follows "from 9am", but not "at 9am".
+            linked = general or previous.words[0] == seen.previous_opening
+            fits = same_left and linked and (same_right or placed)
+        elif following:
+            linked = general or right == seen.right
+            fits = same_left or (same_right and linked and self.grammar.is_mobile(seen.phrase))
+        else:
+            fits = same_left and (same_right or is_break(right))
+        return None if not fits else LIKELY if same_left and same_right else POSSIBLE
 
 
 def _clashes(new: Phrase, phrases: list[Phrase]) -> bool:

@@ -70,6 +70,32 @@ def test_another_language(act, text):
     assert said(PRACTICE, act) == text
 
 
+GYM = fitted(
+    rows_of("""
+    hours(club=Bath;opens=6;closes=9) | Our Bath club is open from 6 to 9.
+    hours(club=Ely;opens=7) | Someone is on the desk at Ely from 7.
+    hours(day=Monday;closes=8) | On Monday we lock up at 8.
+    find(room=Loft;time=noon;class=Spin) | Head to Loft at noon for Spin.
+    find(class=Yoga;day=Friday;time=dawn) | See you on Friday at dawn for Yoga.
+    change(day=Sunday;room=Hall) | Just for Sunday, we are moving to Hall.
+    change(class=Spin;old=dawn;time=dusk) | Instead of dawn, Spin now starts at dusk.
+    change(class=Yoga) | Yoga has changed.
+    """)
+)
+
+
+@pytest.mark.parametrize(
+    ("act", "garbled"),
+    [
+        ("hours(day=Friday;opens=5;closes=7)", "lock up from"),
+        ("find(class=Barre;time=dusk)", "Head at"),
+        ("change(class=Barre;room=Den)", "starts to"),
+    ],
+)
+def test_a_phrase_that_needs_its_verb_or_its_partner_stays_with_it(act, garbled):
+    assert garbled not in said(GYM, act)
+
+
 def test_equal_values_keep_their_slots():
     codec = fitted(
         rows_of("""

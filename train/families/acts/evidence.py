@@ -168,25 +168,28 @@ def _signs(
     if not wanted:
         return {}
     # A sample serves for common facts, and every row of a rare one counts.
-    step = 1 + len(rows) // MOST_ROWS
-    everywhere, holders = Counter[str](), defaultdict[Fact, list[set[str]]](list)
-    sampled = 0
-    for place, (row, own) in enumerate(zip(rows, labels, strict=True)):
+    step, sizes = 1 + len(rows) // MOST_ROWS, Counter[str]()
+    by_type, holders = defaultdict[str, Counter[str]](Counter), defaultdict[Fact, list[set[str]]](list)
+    kinds = defaultdict[Fact, set[str]](set)
+    for place, (row, own, names) in enumerate(zip(rows, labels, types, strict=True)):
         if place % step == 0 or any(uses[fact] < MOST_SIGNS for fact in own & wanted):
-            sampled += 1
-            everywhere.update(runs := runs_of(row.words))
+            sizes[names[0]] += 1
+            by_type[names[0]].update(runs := runs_of(row.words))
             for fact in own & wanted:
                 holders[fact].append(runs)
+                kinds[fact].add(names[0])
 
     signs = {}
     for fact in sorted(holders):
-        counts = Counter(run for runs in holders[fact] for run in runs)
-        least = 1 + (len(holders[fact]) > 2 * FLUENT_TYPE)
-        size = len(holders[fact])
+        counts, size = Counter(run for runs in holders[fact] for run in runs), len(holders[fact])
+        # "Area" tells one question from another, though any statement may have it too.
+        own_types = fact[0] != TYPE_SLOT and sum(map(sizes.__getitem__, kinds[fact])) >= size + FLUENT_TYPE
+        rivals = kinds[fact] if own_types else set(sizes)
+        others, least = sum(map(sizes.__getitem__, rivals)) - size, 1 + (size > 2 * FLUENT_TYPE)
         sure = [
             run
             for run, n in counts.items()
-            if n >= least and _is_sign(n, size, everywhere[run] - n, sampled - size)
+            if n >= least and _is_sign(n, size, sum(by_type[name][run] for name in rivals) - n, others)
         ]
         chosen: set[str] = set()
         for run in sorted(sure, key=lambda run: (-counts[run], len(run), run)):

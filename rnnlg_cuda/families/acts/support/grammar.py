@@ -132,8 +132,11 @@ class Grammar:
         )
 
     def is_noun(self, word: str) -> bool:
-        """What a table is about is named in many wordings, and by a longer word than "it"."""
-        return is_word(word) and len(word) > 3 and len(self.holders[word]) > 3
+        """What a table is about is named in many wordings, by a longer word than "it", and often after the
+        same word, such as "your"."""
+        before = self.before[word]
+        usual = max((count for other, count in before.items() if not is_value(other)), default=0)
+        return is_word(word) and len(word) > 3 and len(self.holders[word]) > 3 and 3 * usual >= before.total()
 
     def _links(self, words: Sequence[str], at: int) -> bool:
         """Whether the values at `at` and two places on are one list, or a pair such as a start and an end."""

@@ -88,3 +88,8 @@ def test_what_is_only_for_dialogue_is_refused(run, rnnlg):
     assert rnnlg("generate", run, GERMAN, "--line-length", 5, check=False).fails_with(
         "takes no --line-length"
     )
+
+
+def test_a_translation_that_is_cut_off_has_that_problem(run):
+    whole, cut = (Generator.load(run).candidates([GERMAN], max_length=n)[0][0] for n in (100, 4))
+    assert (whole.problems, cut.problems) == ([], ["cut off at the length limit"])

@@ -12,7 +12,7 @@ from rnnlg_cuda.families.acts.support.wordings import ONE, Wording
 from rnnlg_cuda.families.acts.text.agreement import is_one
 from rnnlg_cuda.families.acts.text.codec import TYPE_SLOT, Codec
 from rnnlg_cuda.families.acts.text.meaning import Meaning
-from rnnlg_cuda.families.acts.text.notation import Act, Example, Item
+from rnnlg_cuda.families.acts.text.notation import ASKED, Act, Example, Item
 from train.families.acts.checker.learning import Labelled
 from train.families.acts.division import counted_slots, indivisible_types
 from train.families.acts.wordings import contradictory, wordings_of
@@ -191,7 +191,8 @@ def _signs(
             for run, n in counts.items()
             if n >= least and _is_sign(n, size, sum(by_type[name][run] for name in rivals) - n, others)
         ]
-        chosen: set[str] = set()
+        # Two questions may share wordings, but one that names its slot asks for that.
+        chosen = {fact[0]} if fact[1] == ASKED and counts[fact[0]] else set()
         for run in sorted(sure, key=lambda run: (-counts[run], len(run), run)):
             if len(chosen) < MOST_SIGNS and chosen.isdisjoint(runs_of(run.split(" "))):
                 chosen.add(run)

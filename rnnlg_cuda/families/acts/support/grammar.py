@@ -230,13 +230,13 @@ class Grammar:
         """How often each marker introduces some slots. Wordings that are alike up to there count once,
         and a singular one, which mostly repeats its plural, does not count."""
         contexts = {
-            (phrase.slots, *words[max(0, phrase.start - 2) : phrase.start + 1])
+            (phrase.slots, phrase.words[0], tuple(words[max(0, phrase.start - 2) : phrase.start]))
             for wording, words, phrases in self.sightings
             for phrase in phrases
             if phrase.marked and not any(mark.form == ONE for mark in wording.marks)
         }
         uses: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-        for slots, *_, marker in contexts:
+        for slots, marker, _ in contexts:
             uses[slots][marker] += 1
         return uses
 

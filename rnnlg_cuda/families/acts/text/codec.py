@@ -243,7 +243,7 @@ class Codec:
             tokens, given = undoubled(tokens, given)
         return self.agreement(tokens, given), given
 
-    def written(self, act: Act, tokens: Sequence[str], given: dict[int, str], readable: bool) -> str:
+    def written(self, act: Act, tokens: list[str], given: dict[int, str], readable: bool) -> str:
         if self.style == "plain":
             return prose.detokenise(
                 prose.closed(tokens, self._stop) if readable else tokens, given, self.english

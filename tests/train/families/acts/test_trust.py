@@ -42,6 +42,12 @@ def run(training, table):
     return table.parent / "run"
 
 
+@pytest.fixture(autouse=True)
+def few_held_out(monkeypatch):
+    """For the trainings after the first, whose coverage no test reads."""
+    monkeypatch.setattr("train.families.acts.coverage.MOST_WORK", 100)
+
+
 def assert_says_with_new_values(run, rows):
     """Each row's act, with other values, gets the sentence of some row of its shape, with those."""
     acts, shapes, sentences = [], [], {}

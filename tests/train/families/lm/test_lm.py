@@ -91,7 +91,7 @@ def test_a_sample_depends_on_its_prompt_and_seed_alone(run):
 
 def test_an_output_that_is_cut_off_gets_a_notice(rnnlg, run):
     result = rnnlg(
-        "generate", run, "Now the ball belongs to the", "Now", "--max-length", 4, "--decode", "greedy"
+        "generate", run, "Now the ball belongs to the fox", "Now", "--max-length", 4, "--decode", "greedy"
     )
     assert "input 1" not in result.err and "warning: input 2: cut off at the length limit" in result.err
     with pytest.warns(UserWarning, match="cut off"):

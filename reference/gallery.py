@@ -19,7 +19,7 @@ Stepped = tuple[Arrays, Back]  # the new state; and (its gradient, grads) → th
 Cell = Callable[[Arrays, Array, Arrays], Stepped]
 EPSILON = 1e-5
 ZONEOUT = {"h": 0.05, "c": 0.5}
-ALPHA, BETA, SLOPE = 0.5, 0.8, 5  # of the spiking cell
+ALPHA, BETA, SLOPE = 0.2, 0.5, 2  # of the spiking cell
 
 
 def linear(p: Arrays, name: str, x: Array, suffix: str = "") -> tuple[Array, Back]:
@@ -55,6 +55,12 @@ def unit_length(x: Array) -> tuple[Array, Back]:
     length = np.linalg.norm(x, axis=-1, keepdims=True)
     y = x / length
     return y, lambda dy: (dy - y * (dy * y).sum(axis=-1, keepdims=True)) / length
+
+
+def rms_norm(x: Array) -> tuple[Array, Back]:
+    size = np.sqrt((x**2).mean(axis=-1, keepdims=True) + EPSILON)
+    y = x / size
+    return y, lambda dy: (dy - y * (dy * y).mean(axis=-1, keepdims=True)) / size
 
 
 def lstm(p: Arrays, x: Array, s: Arrays) -> Stepped:
@@ -265,25 +271,25 @@ def selective_ssm(p: Arrays, x: Array, s: Arrays) -> Stepped:
 
 def delta_net(p: Arrays, x: Array, s: Arrays) -> Stepped:
     (from_x, back_x), (raw_rate, back_rate) = linear(p, "from_x", x), linear(p, "rate", x)
-    (B, heads), (qkv, back_silu), rate = raw_rate.shape, silu(from_x), sigmoid(raw_rate)
-    q, k, v = (part.reshape(B, heads, -1) for part in np.split(qkv, 3, axis=1))
+    (B, heads), (parts, back_silu), rate = raw_rate.shape, silu(from_x), sigmoid(raw_rate)
+    q, k, v, gate = (part.reshape(B, heads, -1) for part in np.split(parts, 4, axis=1))
     (q, back_q), (k, back_k) = unit_length(q), unit_length(k)
     old = s["c"].reshape(*k.shape, -1)
     error = v - np.einsum("bhk,bhkv->bhv", k, old)
     memory = old + np.einsum("bh,bhk,bhv->bhkv", rate, k, error)
-    h, back_projection = linear(p, "projection", np.einsum("bhk,bhkv->bhv", q, memory).reshape(B, -1))
+    read, back_norm = rms_norm(np.einsum("bhk,bhkv->bhv", q, memory))
+    h, back_projection = linear(p, "projection", (read * gate).reshape(B, -1))
 
     def back(d: Arrays, grads: Arrays) -> Any:
-        dread = back_projection(d["h"], grads).reshape(v.shape)
+        dgated = back_projection(d["h"], grads).reshape(v.shape)
+        dread = back_norm(dgated * gate)
         dmemory = d["c"].reshape(old.shape) + np.einsum("bhk,bhv->bhkv", q, dread)
-        dq, derror = (
-            np.einsum("bhkv,bhv->bhk", memory, dread),
-            np.einsum("bhkv,bh,bhk->bhv", dmemory, rate, k),
-        )
+        dq = np.einsum("bhkv,bhv->bhk", memory, dread)
+        derror = np.einsum("bhkv,bh,bhk->bhv", dmemory, rate, k)
         dk = np.einsum("bhkv,bh,bhv->bhk", dmemory, rate, error) - np.einsum("bhkv,bhv->bhk", old, derror)
         drate = np.einsum("bhkv,bhk,bhv->bh", dmemory, k, error)
-        dqkv = np.stack([back_q(dq), back_k(dk), derror], axis=1).reshape(B, -1)
-        dx = back_x(back_silu(dqkv), grads) + back_rate(drate * rate * (1 - rate), grads)
+        dparts = np.stack([back_q(dq), back_k(dk), derror, dgated * read], axis=1).reshape(B, -1)
+        dx = back_x(back_silu(dparts), grads) + back_rate(drate * rate * (1 - rate), grads)
         dold = dmemory - np.einsum("bhk,bhv->bhkv", k, derror)
         return dx, {"h": np.zeros_like(s["h"]), "c": dold.reshape(B, -1)}
 

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, LSTMCell, Parameter
-from torch.nn.functional import dropout, logsigmoid, normalize, silu, softplus
+from torch.nn.functional import dropout, logsigmoid, normalize, rms_norm, silu, softplus
 
 __all__ = [
     "SLSTM",
@@ -171,10 +171,10 @@ class AttentionLSTM(_Cell):
 class SpikingLIF(_Cell):
     """Neftci, Mostafa and Zenke 2019, "Surrogate gradient learning in spiking neural networks": recurrent
     leaky integrate-and-fire neurons with a synaptic current. A spike is 0 or 1, and has the gradient of a
-    fast sigmoid."""
+    fast sigmoid. `alpha` and `beta` are the shares of the current and the potential that a step keeps."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, alpha: float = 0.5, beta: float = 0.8, slope: float = 5.0
+        self, input_size: int, hidden_size: int, alpha: float = 0.2, beta: float = 0.5, slope: float = 2.0
     ) -> None:
         super().__init__(*[hidden_size] * 3)
         self.from_x, self.from_h = Linear(input_size, hidden_size), Linear(hidden_size, hidden_size, False)
@@ -210,19 +210,20 @@ class SelectiveSSM(_Cell):
 
 class DeltaNet(_Cell):
     """Schlag, Irie and Schmidhuber 2021, "Linear transformers are secretly fast weight programmers", with the
-    unit-length keys and queries of Yang et al. 2024. Each head's matrix maps keys to values, and a step moves
-    what it holds for this key towards this value."""
+    unit-length keys of Yang et al. 2024 and a normalised, gated output. Each head's matrix maps keys to
+    values, and a step moves what it holds for this key towards this value."""
 
     def __init__(self, input_size: int, hidden_size: int, head_size: int = 16) -> None:
         heads = math.ceil(hidden_size / head_size)
         super().__init__(hidden_size, (heads, head_size, head_size))
-        self.from_x, self.rate = Linear(input_size, 3 * heads * head_size), Linear(input_size, heads)
+        self.from_x, self.rate = Linear(input_size, 4 * heads * head_size), Linear(input_size, heads)
         self.projection = Linear(heads * head_size, hidden_size, bias=False)
 
     def forward(self, x: Tensor, state: State) -> State:
         memory = state[1]
-        q, k, v = silu(self.from_x(x)).unflatten(1, (3, memory.shape[1], 1, -1)).unbind(1)
+        q, k, v, gate = silu(self.from_x(x)).unflatten(1, (4, memory.shape[1], 1, -1)).unbind(1)
         q, k = normalize(q, dim=3), normalize(k, dim=3)
         change = self.rate(x).sigmoid()[:, :, None, None] * (v - k @ memory)
         memory = memory + k.transpose(2, 3) * change
-        return self.projection((q @ memory).flatten(1)), memory
+        read = rms_norm(q @ memory, gate.shape[3:], eps=1e-5)
+        return self.projection((read * gate).flatten(1)), memory

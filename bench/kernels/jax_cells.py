@@ -152,16 +152,18 @@ def selective_ssm(p: Weights, x: Array) -> Hoisted:
 
 def delta_net(p: Weights, x: Array) -> Hoisted:
     rate = sigmoid(linear(p, "rate", x))
-    q, k, v = (t.reshape(*rate.shape, -1) for t in jnp.split(silu(linear(p, "from_x", x)), 3, axis=2))
+    q, k, v, gate = (t.reshape(*rate.shape, -1) for t in jnp.split(silu(linear(p, "from_x", x)), 4, axis=2))
     q, k = (t / jnp.linalg.norm(t, axis=3, keepdims=True) for t in (q, k))
 
     def step(state: State, from_x: State) -> State:
-        q, k, v, rate = from_x
+        q, k, v, gate, rate = from_x
         change = rate[:, :, None] * (v - jnp.einsum("bhk,bhkv->bhv", k, state[1]))
         memory = state[1] + k[:, :, :, None] * change[:, :, None]
-        return jnp.einsum("bhk,bhkv->bhv", q, memory).reshape(len(q), -1), memory
+        read = jnp.einsum("bhk,bhkv->bhv", q, memory)
+        read *= jax.lax.rsqrt((read**2).mean(axis=2, keepdims=True) + EPSILON)
+        return (read * gate).reshape(len(q), -1), memory
 
-    return (q, k, v, rate), step
+    return (q, k, v, gate, rate), step
 
 
 CELLS: dict[str, Callable[..., Hoisted]] = {

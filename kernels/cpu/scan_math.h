@@ -18,6 +18,7 @@ typedef i64 ivec __attribute__((vector_size(8 * LANES)));
 typedef std::uint64_t wrapping __attribute__((vector_size(8 * LANES)));
 
 INLINE Integer* integers(float* p) { return reinterpret_cast<Integer*>(p); }
+INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 INLINE ivec isplat(i64 x) { return ivec{} + x; }
 
 template <class Vector = vec, class Lane>

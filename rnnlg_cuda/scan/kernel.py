@@ -1,7 +1,7 @@
 """A planned cell on one kind of device, as a differentiable function of its graph's inputs."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -21,11 +21,27 @@ from rnnlg_cuda.scan.graph.interpret import interpret
 from rnnlg_cuda.scan.inputs import Inputs, shaped
 from rnnlg_cuda.scan.planning.plan import Plan
 from rnnlg_cuda.scan.planning.verify import verify_plan
+from rnnlg_cuda.scan.recompute import Chunks, chunk_length
 from rnnlg_cuda.scan.refusal import Refusal
-from rnnlg_cuda.scan.sizes import BATCH, Values
+from rnnlg_cuda.scan.sizes import BATCH, Values, evaluate
 
 EMITTERS = {"cpp": cpp.source, "cuda": cuda.source}
+# Our loops are slower than torch's at a product of two matrices. They lose on this many multiply-adds what
+# fusing saves on one call of torch, and on one element of a result that the loop writes to memory.
+WORTH_A_CALL, WORTH_AN_ELEMENT = 1_000_000, 8
 Maybe = Sequence[Tensor | None]
+
+
+def _excess(plan: Plan) -> list[tuple[int, int]]:
+    """Sizes and factors, whose products sum to a row's multiply-adds less what its other work pays for."""
+    nests = list(plan.nests(plan.forward))
+    products = [(nest.size, 1) for nest in nests if nest.is_a_matrix_product()]
+    others = [
+        (n.size, -WORTH_AN_ELEMENT * sum(bool(v.args) for v in n.values))
+        for n in nests
+        if not n.is_a_matrix_product()
+    ]
+    return products and products + others
 
 
 class Kernel:
@@ -44,10 +60,11 @@ class Kernel:
         verify_plan(self.plan)
         self.source = EMITTERS[self.launcher.LANGUAGE](self.plan)
         self.path = self.launcher.prepare(self.source)
-        self.reached = lru_cache(None)(self.plan.reached)
+        self.reached, self.differentiable = cache(self.plan.reached), cache(self.plan.differentiable)
         self._ahead = [x for x in self.plan.inputs if x not in self.graph.sources]
         self._masked = any(x.kind == TOKEN for x in self._ahead)
         self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
+        self._excess = _excess(self.plan)
         self._layouts: dict[tuple[int, ...], Layout] = {}
 
     def layout(self, sizes: Values) -> Layout:
@@ -55,6 +72,15 @@ class Kernel:
         if key not in self._layouts:
             self._layouts[key] = self.plan.layout(self.source, sizes)
         return self._layouts[key]
+
+    def drawback(self, sizes: Values, B: int) -> str | None:
+        """Why the loop is the faster at these sizes, if it is. No timing decides, so results repeat."""
+        if self.launcher.too_large(self.layout(sizes), B):
+            return "its weights are too large for a kernel that reads them again for each row"
+        excess = sum(count * evaluate(size, sizes) for size, count in self._excess)
+        if B * excess > WORTH_A_CALL * len(self.lowered.template.operations):
+            return "most of its time goes to convolutions or products of matrices, at which torch is faster"
+        return None
 
     def call(
         self,
@@ -148,22 +174,37 @@ class Kernel:
         return [next(found) if need else None for need in needs]
 
 
+def _workspace(size: int, like: Tensor) -> Tensor:
+    return workspaces.take(size) if like.is_cpu else like.new_empty(size, dtype=torch.float32)
+
+
 class _Function(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, sizes: Values, T: int, reverse: bool, *tensors: Any) -> Any:
         split = 2 + kernel.plan.slots.states
         call = Call(T, reverse, tensors[0], tensors[1], tensors[2:split], tensors[split:])
-        like = call.state[0]
-        size = kernel.launcher.workspace_size(kernel.layout(sizes), T, len(like))
-        workspace = workspaces.take(size) if like.is_cpu else like.new_empty(size, dtype=torch.float32)
-        ctx.settings = kernel, sizes, T, reverse
-        ctx.save_for_backward(workspace, *tensors)
+        layout, B, wanted = kernel.layout(sizes), len(call.state[0]), ctx.needs_input_grad[6:]
+        length = chunk_length(layout, T, B)
+        if length < T:
+            results, kept = Chunks(kernel.launcher, layout, call, length).forward()
+        else:
+            kept = [_workspace(kernel.launcher.workspace_size(layout, T, B), call.state[0])]
+            results = kernel.launcher.forward(layout, call, kept[0])
+        ctx.settings = kernel, sizes, T, reverse, length, len(kept)
+        ctx.save_for_backward(*kept, *tensors)
         ctx.set_materialize_grads(False)
-        return tuple(kernel.launcher.forward(kernel.layout(sizes), call, workspace))
+        # A row of no steps passes its state through.
+        passed = (False,) * len(kernel.graph.outputs) + (
+            wanted if call.lengths is not None else (False,) * split
+        )
+        flags = zip(results, kernel.differentiable(wanted), passed, strict=False)
+        ctx.mark_non_differentiable(*[y for y, learnt, through in flags if not (learnt or through)])
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        (kernel, sizes, T, reverse), (workspace, lengths, resets, *tensors) = ctx.settings, ctx.saved_tensors
+        (kernel, sizes, T, reverse, length, count), saved = ctx.settings, ctx.saved_tensors
+        kept, (lengths, resets, *tensors) = saved[:count], saved[count:]
         states, needs = kernel.plan.slots.states, ctx.needs_input_grad[6:]
         call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:])
         if torch.is_grad_enabled() or modes.unserved_backward(grads):
@@ -172,7 +213,11 @@ class _Function(torch.autograd.Function):
         reached = kernel.reached(tuple([d is not None for d in grads]))
         needs = [need and is_reached for need, is_reached in zip(needs, reached, strict=True)]
         given = [d if d is None else d.contiguous() for d in grads]
-        found = kernel.launcher.backward(kernel.layout(sizes), call, workspace, given, needs[states:])
+        if length < T:
+            chunks = Chunks(kernel.launcher, kernel.layout(sizes), call, length)
+            found = chunks.backward(kept, given, needs[states:], partial(_workspace, like=kept[0]))
+        else:
+            found = kernel.launcher.backward(kernel.layout(sizes), call, kept[0], given, needs[states:])
         passed = [lengths is not None and d is not None for d in grads[-states:]]  # by a row of no steps
         return *[None] * 6, *[
             d if need or through else None

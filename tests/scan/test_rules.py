@@ -73,7 +73,7 @@ OPERATIONS = [
     lambda a, b: grid(a).max(1).values + grid(b).min(1).values + grid(a).argmax(1) + grid(b).min(1).indices,
     lambda a, b: grid(a).sum(1) * (grid(a) > 0).any(1) + (grid(b) > -1).all(1),
     lambda a, b: grid(a).var(2) + grid(b).std(2, correction=0) + torch.mul(*torch.var_mean(grid(a), 2)),
-    lambda a, b: torch.mul(*torch.std_mean(grid(a), 2)) + sum(grid(b).norm(p, dim=2) for p in (1, 2)),
+    lambda a, b: torch.mul(*torch.std_mean(grid(a), 2)) + sum(grid(b).norm(p, dim=2) for p in (1, 2, 3)),
     lambda a, b: grid(a).logsumexp(1) + grid(b).norm(math.inf, dim=1),
     lambda a, b: a.softmax(1) + grid(b).log_softmax(1).flatten(1) + b.cumsum(1),
     lambda a, b: torch.ops.aten._safe_softmax(a, 1),

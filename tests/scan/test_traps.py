@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.nn import Linear, Parameter
 
 from rnnlg_cuda import cells, nn, ops
 from rnnlg_cuda.kernels import cache
+from rnnlg_cuda.scan import recompute
 from tests.support.parity import assert_close
 from tests.support.scan import Cell, check, flat, own_loop, randomised, sources, with_gradients
 
@@ -171,6 +173,42 @@ def test_a_batch_merged_with_heads_or_with_itself(emitter):
     for row in x:
         expected = cell.to(emitter.device)(row, expected, keys, table)
     assert_close(nn.Scan(cell)(x, h, keys, table)[1], expected)
+
+
+def delta(s, x, state):
+    key = torch.nn.functional.normalize(s.key(x).view(-1, 2, 19, 1), dim=2)
+    memory = state[0] * 0.9 + key @ (x.view(-1, 2, 1, 9) - key.mT @ state[0])
+    return (s.mix @ memory).tanh().sum((1, 2)), (memory, state[1] + 1)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_matrix_state_is_computed_again_in_chunks(reverse, emitter, monkeypatch):
+    monkeypatch.setattr(recompute, "MOST_KEPT", 0)
+    monkeypatch.setattr(recompute, "FEWEST_STEPS", 3)
+    layer = nn.Scan(Cell(delta, key=Linear(18, 38), mix=Parameter(torch.randn(11, 19) / 4)), reverse=reverse)
+    state, lengths = (torch.randn(B, 2, 19, 9), torch.arange(B)), torch.tensor([11, 0, 5])
+    with mock.patch.object(
+        recompute.Chunks, "_part", autospec=True, side_effect=recompute.Chunks._part
+    ) as part:
+        check(
+            layer,
+            torch.randn(11, B, 18),
+            state,
+            lengths=lengths,
+            resets=torch.rand(11, B) < 0.2,
+            device=emitter.device,
+            pair=True,
+        )
+    assert part.call_count == 2 * 4
+
+
+def test_a_large_convolution_is_left_to_torch():
+    layer = nn.Scan(Cell(lambda s, x, h: s.conv(h + x).tanh(), conv=torch.nn.Conv2d(32, 32, 3, padding=1)))
+    small, large = (
+        layer.explain(torch.zeros(2, rows, 32, 6, 6), torch.zeros(rows, 32, 6, 6)) for rows in (2, 199)
+    )
+    assert "Source" in small
+    assert "torch is faster" in large
 
 
 def test_the_persons_names_stay_out_of_the_source(emitter):

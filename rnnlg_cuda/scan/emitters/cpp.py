@@ -9,6 +9,8 @@ from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
 from rnnlg_cuda.scan.planning.nests import Address, Nest, Store, Value
 from rnnlg_cuda.scan.planning.plan import Plan
 
+SMALLEST_TILED, TOTALS = 256, 8  # the multiply-adds of a nest; the vectors that a tile sums into
+
 
 def source(plan: Plan) -> str:
     lines = ['#include "scan_math.h"']
@@ -42,7 +44,70 @@ class _Loops:
         )
 
     def lines(self) -> list[str]:
-        return text.block("", self.level(0))
+        nest, plain = self.nest, text.block("", self.level(0))
+        if not nest.is_a_contraction() or nest.size < SMALLEST_TILED or self.lanes is None:
+            return plain
+        if self.lanes == nest.reduced:
+            return text.block("", self.tiled())
+        wide = f"{sizes.text(nest.sizes[self.lanes])} >= LANES"
+        return text.block(f"if ({wide})", self.tiled()) + text.block("else", plain)
+
+    def tiled(self) -> list[str]:
+        """Keeps several totals in registers, so that they share loads and none waits for its last addition.
+
+        A tile that would pass the end moves back instead, and computes a few of the same totals again.
+        """
+        nest, reduced, lanes = self.nest, self.order[-1], self.lanes
+        outer = self.order[:-1]
+        tiled = sorted(outer, key=lambda loop: (loop == lanes, min(nest.sizes[loop], 4)))[-2:]
+        room = max(TOTALS // len(nest.stores), 1)
+        counts = dict(zip(tiled, (4, max(room // 4, 1)) if len(tiled) == 2 else (min(room, 4),), strict=True))
+        counts = {
+            loop: min(count, -(-nest.sizes[loop] // (8 if loop == lanes else 1)))
+            for loop, count in counts.items()
+        }
+        steps = {loop: "LANES" if loop == lanes else "1" for loop in self.order}
+        ends = {loop: sizes.text(nest.sizes[loop]) for loop in self.order}
+        place, shape = (
+            "".join(f"[{each}]" for each in part) for part in ([f"t{n}" for n in tiled], counts.values())
+        )
+
+        def in_the_tile(lines: list[str]) -> list[str]:
+            for loop in reversed(tiled):
+                start = f"lesser(first{loop} + t{loop} * {steps[loop]}, {ends[loop]} - {steps[loop]})"
+                head = f"UNROLLED for (int t{loop} = 0; t{loop} < {counts[loop]}; ++t{loop})"
+                lines = text.block(head, [f"const int64_t i{loop} = {start};", *lines])
+            return lines
+
+        body = [f"const vec v{number} = {self.value(value)};" for number, value in enumerate(nest.values)]
+        stores = []
+        for k, store in enumerate(nest.stores):
+            term = f"first(n, v{store.value}, 0.f)" if lanes == reduced else f"v{store.value}"
+            body.append(f"r{k}{place} += {term};")
+            alone = f"*({text.pointer(self.plan, store.address)}) = across(r{k}{place}, op::sum);"
+            stores.append(alone if lanes == reduced else self.store(store.address, (), f"r{k}{place}"))
+        i, width = f"i{reduced}", [self.width(reduced)] * (lanes == reduced)
+        lines = [
+            *["constexpr int64_t n = LANES;"] * (lanes != reduced),
+            *(f"vec r{k}{shape} = {{}};" for k in range(len(nest.stores))),
+            *text.block(
+                f"for (int64_t {i} = 0; {i} < {ends[reduced]}; {i} += {steps[reduced]})",
+                width + in_the_tile(body),
+            ),
+            *in_the_tile(stores),
+        ]
+        for loop in reversed(outer):
+            i, step = (
+                (f"first{loop}", f"{counts[loop]} * {steps[loop]}") if loop in tiled else (f"i{loop}", "1")
+            )
+            lines = text.block(f"for (int64_t {i} = 0; {i} < {ends[loop]}; {i} += {step})", lines)
+        return lines
+
+    def width(self, loop: int) -> str:
+        """Declares n, the number of lanes that are left of a loop."""
+        size = sizes.text(self.nest.sizes[loop])
+        whole = "" if sizes.varies(self.nest.sizes[loop]) else f"{size} % LANES == 0 ? LANES : "
+        return f"const int64_t n = {whole}{size} - i{loop};"
 
     def level(self, depth: int) -> list[str]:
         nest = self.nest
@@ -56,8 +121,7 @@ class _Loops:
         loop = self.order[depth]
         size, inside = sizes.text(nest.sizes[loop]), self.level(depth + 1)
         if loop == self.lanes:
-            whole = "" if sizes.varies(nest.sizes[loop]) else f"{size} % LANES == 0 ? LANES : "
-            inside.insert(0, f"const int64_t n = {whole}{size} - i{loop};")
+            inside.insert(0, self.width(loop))
             inside = text.block(f"for (int64_t i{loop} = 0; i{loop} < {size}; i{loop} += LANES)", inside)
         else:
             inside = text.block(text.plain_loop(nest, loop, "int64_t"), inside)

@@ -86,9 +86,12 @@ def _shared_by_ties(d: Node, y: Node, a: Node) -> Node:
 
 def _arranged_back(d: Node, sources: tuple[int | None, ...], source: Node) -> Node:
     summed = g.fold("sum", d, [axis for axis, origin in enumerate(sources) if origin is None])
-    return g.arrange(
+    back = g.arrange(
         summed, source.shape, [sources.index(a) if a in sources else None for a in range(len(source.shape))]
     )
+    # Whatever made the source may read its gradient many times, and is far quicker in the source's order.
+    is_permuted = back.op == "arrange" and g.bare(back) is back
+    return g.in_memory(back) if is_permuted and source.op != "input" else back
 
 
 def _joined(whole: Node, pieces: list[tuple[Node, Node]]) -> Iterator[Node]:

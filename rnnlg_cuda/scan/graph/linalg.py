@@ -1,4 +1,7 @@
-"""Rules for small solves, inverses and Cholesky factors, unrolled a column at a time."""
+"""Rules for small solves, inverses and Cholesky factors, unrolled a column at a time.
+
+Each column's work reads the last one's several times, so that is stored and not computed again.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,11 +24,6 @@ def _order(matrix: Node) -> int:
     return matrix.shape[-1]
 
 
-def _in_memory(x: Node) -> Node:
-    """Each column's work reads the last one's several times, and must not compute it again."""
-    return g.node("cat", [x], x.shape, len(x.shape) - 1)
-
-
 def _solved(a: Node, b: Node) -> Node:
     """Gauss-Jordan elimination, with the largest element of each column as its pivot."""
     n, layers = _order(a), g.joint_shape([a, b])[:-2]
@@ -35,13 +33,13 @@ def _solved(a: Node, b: Node) -> Node:
     for k in range(n):
         column = sliced(both, -1, 0, 1)
         best = argmax(where(rows < k, -1, magnitude(column)), axis)
-        both = _in_memory(
+        both = g.in_memory(
             g.gather(both, where(equal(rows, k), best, where(equal(rows, best), k, rows)), axis)
         )
         pivot, rest = sliced(sliced(both, -2, k, k + 1), -1, 0, 1), sliced(both, -1, 1)
         pivot = g.checked(pivot, equal(pivot, 0), torch.linalg.LinAlgError, "the matrix is singular")
         row = sliced(rest, -2, k, k + 1) / pivot
-        both = _in_memory(where(equal(rows, k), row, rest - sliced(both, -1, 0, 1) * row))
+        both = g.in_memory(where(equal(rows, k), row, rest - sliced(both, -1, 0, 1) * row))
     return both
 
 
@@ -61,17 +59,17 @@ def _cholesky(a: Node, upper: bool = False, check_errors: bool = False) -> tuple
     """It reads one triangle, but as in torch both share the gradient."""
     a, axis = transposed(a, -1, -2) if upper else a, len(a.shape) - 2
     symmetric, rows = (a + transposed(a, -1, -2)) * 0.5, g.positions(a.shape, axis)
-    rest, columns = _in_memory(detach(a) + (symmetric - detach(symmetric))), []
+    rest, columns = g.in_memory(detach(a) + (symmetric - detach(symmetric))), []
     for k in range(_order(a)):
         first = sliced(rest, -1, 0, 1)
         pivot = sliced(first, -2, k, k + 1)
         pivot = g.checked(
             pivot, ~(pivot > 0), torch.linalg.LinAlgError, "the matrix is not positive-definite"
         )
-        columns.append(_in_memory(where(rows < k, 0, first / sqrt(pivot))))
+        columns.append(g.in_memory(where(rows < k, 0, first / sqrt(pivot))))
         if rest.shape[-1] > 1:
             across = transposed(sliced(columns[-1], -2, k + 1), -1, -2)
-            rest = _in_memory(sliced(rest, -1, 1) - columns[-1] * across)
+            rest = g.in_memory(sliced(rest, -1, 1) - columns[-1] * across)
     factor = joined(columns, -1)
     return (transposed(factor, -1, -2) if upper else factor,)
 

@@ -312,6 +312,11 @@ def cat(pieces: Sequence[Node], axis: int) -> Node:
     return node("cat", pieces, resized(pieces[0].shape, axis, sum(sizes)), axis)
 
 
+def in_memory(x: Node) -> Node:
+    """The same, but a kernel stores it."""
+    return node("cat", [x], x.shape, len(x.shape) - 1)
+
+
 def parts(joined: Node) -> list[tuple[Node, int]]:
     """The pieces of a `cat`, and where each starts."""
     sizes = [piece.shape[joined.detail] for piece in joined.args]
@@ -361,7 +366,7 @@ def remade(x: Node, args: Sequence[Node], shape: Shape, detail: Any) -> Node:
             return reshape(args[0], shape)
         case "slice":
             return cut(args[0], detail[0], detail[1], detail[1] + shape[detail[0]])
-        case "cat" if len(args) > 1:  # one of a single piece is there to be stored
+        case "cat" if len(args) > 1:  # unlike `in_memory`
             return cat(args, detail)
         case "gather":
             return gather(args[0], args[1], detail)

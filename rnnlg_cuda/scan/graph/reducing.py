@@ -22,12 +22,9 @@ from rnnlg_cuda.scan.graph.elementwise import (
 )
 from rnnlg_cuda.scan.graph.moving import Axes, axes_of, joined, padded, sliced, transposed, unsqueezed
 from rnnlg_cuda.scan.graph.nodes import FLOAT, INT, Node, Operand, equal, where
-from rnnlg_cuda.scan.refusal import Refusal, no_rule
+from rnnlg_cuda.scan.refusal import no_rule
 
 LONGEST_SORT, MOST_PASSES = 256, 8
-LARGEST_CONVOLUTION = (
-    2**17
-)  # multiply-adds for a row. Beyond it torch's own is faster, though it is not fused
 
 
 def _sum(x: Node, dim: Axes = None, keepdim: bool = False) -> Node:
@@ -119,8 +116,11 @@ def _root(square: Node) -> Node:
 
 
 def _norm(x: Node, ord: float = 2, dim: Axes = None, keepdim: bool = False) -> Node:
-    if ord not in (1, 2, math.inf):
+    if ord < 1:
         raise no_rule(f"a norm of order {ord}")
+    if ord not in (1, 2, math.inf):
+        total = _sum(g.apply("pow", magnitude(x), ord), dim)
+        return where(equal(total, 0), 0, g.apply("pow", where(equal(total, 0), 1, total), 1 / ord))
     return _root(_sum(x * x, dim)) if ord == 2 else (_sum if ord == 1 else _amax)(magnitude(x), dim)
 
 
@@ -204,8 +204,6 @@ def _convolution(
         windows = g.node("shear", [copies], copies.shape, (dilation[0], -padding[0]))
     else:
         windows = _windows(x, widths, stride, padding, dilation)
-        if weight.size * math.prod(windows.shape[3:]) > LARGEST_CONVOLUTION:
-            raise Refusal("its {} is so large that the loop is faster")
     N, area, taps = x.shape[0], math.prod(windows.shape[3:]), depth * math.prod(widths)
     found = g.matmul(
         g.reshape(weight, (1, groups, outputs // groups, taps)), g.reshape(windows, (N, groups, taps, area))

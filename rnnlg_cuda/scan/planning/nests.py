@@ -81,6 +81,20 @@ class Nest:
     stores: list[Store] = field(default_factory=list)
     shares: bool = True  # whether other work may join it
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    def is_a_contraction(self) -> bool:
+        """Whether it only sums products of what it loads."""
+        cheap = all(v.op in ("load", "mul", "add", "sub") and v.dtype == g.FLOAT for v in self.values)
+        direct = not any(value.args for value in self.values if value.op == "load")
+        return cheap and direct and len(self.sizes) > 1 and all(store.how == "sum" for store in self.stores)
+
+    def is_a_matrix_product(self) -> bool:
+        """Whether each of its operands is used many times, so that arithmetic and not memory bounds it."""
+        return self.is_a_contraction() and all(0 in address.strides for address in self.loads())
+
     def add(self, value: Value) -> int:
         if value.op == "load" and not value.args:
             for store in self.stores:
@@ -234,7 +248,13 @@ def fused(nests: Sequence[Nest]) -> list[Nest]:
         waits = [(position, _earliest(nest, other)) for position, other in enumerate(done)]
         earliest = max([0, *(position + wait for position, wait in waits if wait is not None)])
         for other in done[earliest:] if nest.shares else []:
-            if other.shares and other.sizes == nest.sizes and len({other.reduced, nest.reduced} - {None}) < 2:
+            apart = nest.is_a_matrix_product() or other.is_a_matrix_product()  # it needs all the registers
+            if (
+                not apart
+                and other.shares
+                and other.sizes == nest.sizes
+                and len({other.reduced, nest.reduced} - {None}) < 2
+            ):
                 other.absorb(nest)
                 break
         else:

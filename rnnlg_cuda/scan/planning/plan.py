@@ -163,6 +163,17 @@ class Plan:
             live |= {outputs + i for i, x in enumerate(self.graph.state) if is_live(x)}
         return tuple(map(is_live, (*self.graph.state, *self.operands, *self.products)))
 
+    def differentiable(self, wanted: Sequence[bool]) -> tuple[bool, ...]:
+        """Which results have a gradient, if of the first state and the inputs the `wanted` ones do."""
+        using, outputs = users(self.results, self.given.__contains__), len(self.graph.outputs)
+        sources = zip((*self.graph.state, *self.operands, *self.products), wanted, strict=True)
+        live = set[int]().union(*(using.get(x, ()) for x, is_wanted in sources if is_wanted))
+        for _ in self.graph.state:
+            live = live.union(
+                *(using.get(x, ()) for i, x in enumerate(self.graph.state) if outputs + i in live)
+            )
+        return tuple(number in live for number in range(len(self.results)))
+
     def _pass(
         self, roots: list[Node], last: list[Task], keeping: bool, also: Sequence[Node] = ()
     ) -> list[Stage]:

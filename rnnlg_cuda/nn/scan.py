@@ -97,7 +97,10 @@ class Scan(Freezable):
         except BackendError as error:
             return f"A Python loop, with {error}"
         found = self._compiler.find(self._arguments(x, state, context, T), _is_lowered(like), patient=True)
-        return f"A Python loop, because {found}" if isinstance(found, str) else explain(found.kernel)
+        if isinstance(found, str):
+            return f"A Python loop, because {found}"
+        drawback = backends.mode != "fused" and found.kernel.drawback(found.sizes, len(like))
+        return f"A Python loop, because {drawback}" if drawback else explain(found.kernel)
 
     def _arguments(self, x: Any, state: Any, context: Any, T: int) -> Arguments:
         tensors: list[Tensor] = []
@@ -119,7 +122,12 @@ class Scan(Freezable):
             if not isinstance(found, str):
                 results = (self._ending_in_python if found.overwrites else self._fused)(found, given, order)
                 if not isinstance(results, str):
-                    return *results, None
+                    output, last = results
+                    return (
+                        output,
+                        last if found.latest is None else trees.ordered_like(last, found.latest),
+                        None,
+                    )
                 found = results
             if backends.mode == "fused":  # before the loop changes anything
                 refuse(getattr(self.cell, "__name__", type(self.cell).__name__), found)
@@ -128,8 +136,8 @@ class Scan(Freezable):
 
     def _fused(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
         kernel, sizes, like = found.kernel, found.sizes, given.tensors[given.xs]
-        if backends.mode != "fused" and kernel.launcher.too_large(kernel.layout(sizes), len(like)):
-            return "its weights are too large for a kernel that reads them again for each row"
+        if backends.mode != "fused" and (drawback := kernel.drawback(sizes, len(like))):
+            return drawback
 
         def run(path: list[Tensor]) -> Sequence[Tensor] | str:
             call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, self._frozen)

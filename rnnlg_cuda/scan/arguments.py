@@ -31,3 +31,4 @@ class Found(NamedTuple):
     output_dtypes: Sequence[torch.dtype]
     last: Sequence[Any] | None = None  # for each of the state's other leaves, what it becomes or None
     overwrites: bool = False  # attributes, so that the last step has to run as Python
+    latest: Any = None  # shows the order of the new state's keys, if that is not the old one's

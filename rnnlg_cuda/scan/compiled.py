@@ -36,13 +36,13 @@ def run(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, order: loo
         [t.view_as(t) if isinstance(t, torch.Tensor) else t for t in part] for part in (step, given)
     )
     old = trees.rebuilt(state, iter([_wanting_a_gradient(leaf) for leaf in given]))
-    output, new = dynamo.traced_step(cell, trees.with_tensors(x, iter(step)), old, context, emit)
+    output, new, returned = dynamo.traced_step(cell, trees.with_tensors(x, iter(step)), old, context, emit)
     whole, (T, reverse, lengths, resets), found = [*xs, *first], order, None  # noqa: F841
     comptime(_fuse)
     outputs = loop.output_tensors(output)
     if isinstance(found, str):
         steps.advance(outputs, new)
-        return *loop.run(cell, x, state, context, emit, steps, output), found
+        return *loop.run(cell, x, state, context, emit, steps, output, returned), found
     results = loop.converted(found, [y.dtype for y in outputs], first)
     return (
         trees.with_tensors(output, iter(results)),
@@ -59,7 +59,13 @@ def _fuse(context: Any) -> None:
         if trace.refusal is not None or trace.program is None:
             raise trace.refusal or Refusal("it cannot be traced")
         if trace.effects.changed:
-            raise trace.effects.refusal()
+            raise Refusal(
+                "it sets an attribute, within torch.compile", "return that as an output", trace.effects.origin
+            )
+        if trace.program.reordered:
+            raise Refusal(
+                "it returns its state's keys in another order, within torch.compile", "keep the order"
+            )
         if trace.program.stepping:
             raise Refusal("a number in its state changes", "keep that in a tensor")
         choice, kernel = most_general(

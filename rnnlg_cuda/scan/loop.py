@@ -37,8 +37,9 @@ def _is_at_hand(lengths: Tensor) -> bool:
     return lengths.is_cpu and not torch.compiler.is_compiling() and not modes.active()
 
 
-def split(result: Any, state: Any, emit: Emit) -> tuple[Any, list[Any]]:
-    """What a cell returned, as its output and the leaves of its new state."""
+def split(result: Any, state: Any, emit: Emit) -> tuple[Any, list[Any], Any]:
+    """What a cell returned: its output, its new state's leaves in the old one's order, and that state."""
+    returned = result
     if (new := trees.matched(state, result)) is not None:
         tensors = [leaf for leaf in new if isinstance(leaf, Tensor)]
         wanted = (emit,) if isinstance(emit, int) else emit
@@ -46,7 +47,8 @@ def split(result: Any, state: Any, emit: Emit) -> tuple[Any, list[Any]]:
             raise ValueError(f"emit={emit} is out of range for a state of {len(tensors)} tensors")
         output = tensors[emit] if isinstance(emit, int) else tuple([tensors[i] for i in emit])
     elif isinstance(result, tuple | list) and len(result) == 2:
-        output, new = result[0], trees.matched(state, result[1])
+        output, returned = result
+        new = trees.matched(state, returned)
         if new is not None and emit != 0:
             raise ValueError("emit picks from the state, but this cell returns an output of its own")
     if new is None or any([_resized(a, b) for a, b in zip(trees.leaves(state), new, strict=True)]):  # noqa: C419
@@ -54,7 +56,7 @@ def split(result: Any, state: Any, emit: Emit) -> tuple[Any, list[Any]]:
             f"the cell must return a state like the one it is given, {trees.described(state)}, or "
             f"(output, state), not {trees.described(result)}"
         )
-    return output, new
+    return output, new, returned
 
 
 def _resized(old: Any, new: Any) -> bool:
@@ -64,6 +66,11 @@ def _resized(old: Any, new: Any) -> bool:
 def _rows(chosen: Tensor, yes: Tensor, no: Any) -> Tensor:
     mask = chosen.reshape(chosen.shape + (1,) * (yes.dim() - chosen.dim()))
     return torch.where(mask, yes, yes.new_zeros(()) if no is None else no)
+
+
+def _cut_off(leaf: Any) -> Any:
+    """A backward pass may start from it, and reaches nothing."""
+    return leaf.detach().requires_grad_(leaf.requires_grad) if isinstance(leaf, Tensor) else leaf
 
 
 def _has_rows(leaf: Any) -> bool:
@@ -166,9 +173,7 @@ class Loop:
 
     def advance(self, outputs: Sequence[Tensor], new: Sequence[Any]) -> None:
         if is_empty(self.order):  # the step only showed the output's shape
-            outputs, new = (
-                [t.detach() if isinstance(t, Tensor) else t for t in part] for part in (outputs, new)
-            )
+            outputs, new = ([_cut_off(leaf) for leaf in part] for part in (outputs, new))
         self.outputs.append(outputs)
         self.turn += 1
         if self.order.lengths is not None or self.resets is not None:
@@ -222,16 +227,30 @@ class Loop:
 
 
 def run(
-    cell: Any, x: Any, state: Any, context: Any, emit: Emit, loop: Loop, output: Any = None
+    cell: Any,
+    x: Any,
+    state: Any,
+    context: Any,
+    emit: Emit,
+    loop: Loop,
+    output: Any = None,
+    latest: Any = None,
 ) -> tuple[Any, Any]:
-    """Takes the remaining steps. x, the state and the latest output only show how each is nested."""
+    """Takes the remaining steps. x, the state, and the latest output and state only show the nesting."""
+
+    def nested(leaves: list[Any]) -> Any:
+        made = trees.rebuilt(state, iter(leaves))
+        return made if latest is None or not has_keys else trees.ordered_like(made, latest)
+
+    has_keys = bool(trees.key_order(state))
     while not loop.done():
         xs, given = loop.arguments()
-        result = cell(trees.with_tensors(x, iter(xs)), trees.rebuilt(state, iter(given)), *context)
-        output, new = split(result, state, emit)
+        output, new, latest = split(
+            cell(trees.with_tensors(x, iter(xs)), nested(given), *context), state, emit
+        )
         loop.advance(output_tensors(output), new)
     outputs, last = loop.results()
-    return trees.with_tensors(output, iter(outputs)), trees.rebuilt(state, iter(last))
+    return trees.with_tensors(output, iter(outputs)), nested(last)
 
 
 def converted(results: Any, output_dtypes: Sequence[torch.dtype], state: Sequence[Tensor]) -> list[Tensor]:

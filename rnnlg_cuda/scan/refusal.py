@@ -46,6 +46,13 @@ def no_rule(what: str = "{}") -> Refusal:
     )
 
 
+def not_by_rows() -> Refusal:
+    return Refusal(
+        "{} on weights or a context has a backward that is not linear, and needs each step's whole gradient",
+        "apply it before the loop, if once for all steps is what you mean",
+    )
+
+
 def mixes_rows() -> Refusal:
     return Refusal(
         "it mixes the rows of a batch in {}",

@@ -56,7 +56,10 @@ def rebuilt(tree: Any, new: Iterator[Any]) -> Any:
     """`tree` with other leaves."""
     if isinstance(tree, Tensor) or (keys := _keys(tree)) is None:
         return next(new)
-    parts = [rebuilt(_part(tree, key), new) for key in keys]
+    return _like(tree, keys, [rebuilt(_part(tree, key), new) for key in keys])
+
+
+def _like(tree: Any, keys: Any, parts: list[Any]) -> Any:
     if isinstance(tree, tuple | list):
         return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
     if type(tree) is dict:
@@ -64,6 +67,7 @@ def rebuilt(tree: Any, new: Iterator[Any]) -> Any:
     if isinstance(tree, dict):
         made = tree.copy()  # keeps a subclass's settings, such as a default factory
         made = made if type(made) is type(tree) else type(tree)(made)
+        made.clear()
         for key, part in zip(keys, parts, strict=True):
             made[key] = part
         return made
@@ -76,6 +80,20 @@ def rebuilt(tree: Any, new: Iterator[Any]) -> Any:
 def with_tensors(tree: Any, tensors: Iterator[Any]) -> Any:
     """`tree` with other tensors. Its other leaves stay."""
     return rebuilt(tree, iter([next(tensors) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)]))
+
+
+def ordered_like(tree: Any, other: Any) -> Any:
+    """`tree`, with the keys of each dict in the order that they have in `other`, which is nested like it."""
+    if (keys := _keys(tree)) is None:
+        return tree
+    keys = _keys(other) if isinstance(tree, dict) else keys
+    return _like(tree, keys, [ordered_like(_part(tree, key), _part(other, key)) for key in keys])
+
+
+def key_order(tree: Any) -> tuple[Any, ...]:
+    keys = _keys(tree) or ()
+    own = tuple(keys) if isinstance(tree, dict) else ()
+    return own + tuple([key for part in keys for key in key_order(_part(tree, part))])
 
 
 def matched(like: Any, tree: Any) -> list[Any] | None:
@@ -100,7 +118,7 @@ def outline(tree: Any) -> Any:
     return type(tree), tuple([(key, outline(_part(tree, key))) for key in keys])
 
 
-def from_outline(outlined: Any, tensors: Iterator[Tensor]) -> Any:
+def from_outline(outlined: Any, tensors: Iterator[Any]) -> Any:
     if isinstance(outlined, bool):
         return next(tensors) if outlined else None
     kind, parts = outlined[0], {key: from_outline(part, tensors) for key, part in outlined[1]}

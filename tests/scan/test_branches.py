@@ -67,6 +67,19 @@ def test_branches_that_depend_on_other_rows(reverse, lengths):
     like_the_loop(layer, torch.randn(T, B, H), torch.randn(B, H), lengths=lengths)
 
 
+def test_a_buffer_that_chooses_is_a_setting():
+    def step(s, x, h):
+        for kind, function in enumerate((torch.tanh, torch.sin, torch.cos, torch.erf, torch.sigmoid)):
+            if s.kind == kind:
+                s.last = function(h + x)
+        return s.last
+
+    layer = nn.Scan(Cell(step, kind=torch.tensor(4)))
+    for kind in (4, 1):
+        layer.cell.kind.data.fill_(kind)
+        like_the_loop(layer, torch.randn(T, B, H), torch.randn(B, H))
+
+
 def test_a_branch_that_never_settles_runs_as_the_loop():
     layer = nn.Scan(lambda x, h: h - 5 if h.max() > 2.5 else h + x)
     with pytest.warns(RuntimeWarning, match="keeps changing"):
@@ -78,7 +91,7 @@ def test_an_assertion_still_raises():
     def step(x, h):
         if (x < 0).any():
             raise KeyError("negative")
-        return distributions.Normal(h, x - 1).log_prob(x).tanh()
+        return distributions.Normal(h, x - 1, validate_args=True).log_prob(x).tanh()
 
     layer, x, h = nn.Scan(step), torch.full((T, B, H), 2.0), torch.zeros(B, H)
     with ops.use_backend("fused"):

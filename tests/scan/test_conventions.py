@@ -44,7 +44,7 @@ def test_any_nesting_and_an_output_of_its_own(reverse):
     layer = nn.Scan(Cell(nested, w=Linear(H, H)), reverse=reverse)
     check(layer, x, state, context, lengths=LENGTHS, resets=RESETS, pair=True)
     output, last = freeze(layer)(x, state, context)
-    assert (output["pair"].b, type(output["memory"].more), list(last.more)) == (None, OrderedDict, ["c", "d"])
+    assert (output["pair"].b, type(output["memory"].more), list(last.more)) == (None, OrderedDict, ["d", "c"])
 
 
 @pytest.mark.parametrize(("reverse", "lengths"), [(False, None), (True, None), (True, LENGTHS)])
@@ -58,6 +58,31 @@ def test_numbers_in_the_state_advance(reverse, lengths):
         arguments = torch.randn(T, B, H), (torch.randn(B, H), first, 2.0, "same")
         check(layer, *arguments, lengths=lengths)
         assert layer(*arguments)[1][1:] == (first + T, pytest.approx(2 * 0.9**T), "same")
+
+
+@pytest.mark.filterwarnings("ignore:.*another order")
+def test_a_dicts_keys_come_in_the_order_that_the_cell_left(mode):
+    layer = nn.Scan(lambda x, state: (x, {"b": torch.sub(*state.values()), "a": x}))
+    with ops.use_backend("auto" if mode == "fused" else mode):
+        check(layer, torch.randn(T, B, H), {"a": torch.randn(B, H), "b": torch.randn(B, H)}, pair=True)
+
+
+def test_only_what_has_a_gradient_wants_one():
+    def step(s, x, state):
+        h = s.w(state[0] + x)
+        return (h > 0).float(), (h, state[1] * 0.9 + h.detach(), state[0])
+
+    results = nn.Scan(Cell(step, w=Linear(H, H)))(torch.randn(T, B, H), tuple(torch.randn(3, B, H)))
+    assert [y.requires_grad for y in flat(results)] == [False, True, False, True]
+
+
+def test_a_change_through_data_keeps_the_gradient():
+    def step(x, h):
+        scores = h * x.data + 1
+        scores.data.masked_fill_(x < -1, -9)
+        return scores.softmax(1) + scores / 9
+
+    check(nn.Scan(step), torch.randn(T, B, H), torch.randn(B, H))
 
 
 def test_a_function_with_no_input():

@@ -64,10 +64,11 @@ def test_a_setting_is_read_again_wherever_it_lives(monkeypatch):
 
     def step(s, x, h, named):
         gains = s.config.gain, s.schedule(), s.gain, GAIN, enclosed, s.queue[0], s.partial(), named["gain"]
-        return s.f(s.helper(h) / math.prod(gains) * s.numpy + x * s.array[1])
+        return s.f(s.helper(h) / math.prod(gains) * s.numpy + x * s.array[1]) * next(iter(s.ordered.values()))
 
     cell = Warm(step, config=Config(2.0), schedule=Schedule(), queue=collections.deque([2.0]), f=torch.tanh)
     cell.partial, cell.numpy, cell.array = functools.partial(abs, 2.0), np.float64(200), np.ones(2)
+    cell.ordered = collections.OrderedDict(a=1.0, b=0.5)
     layer, named = nn.Scan(cell), {"gain": 2.0}
     changes = [
         lambda: None,
@@ -82,6 +83,9 @@ def test_a_setting_is_read_again_wherever_it_lives(monkeypatch):
         lambda: cell.array.fill(3),
         lambda: setattr(Warm.helper, "__defaults__", (5.0,)),
         lambda: setattr(Warm, "helper", lambda self, h: h * 7.0),
+        lambda: setattr(Warm, "forward", lambda s, *given: s.step(s, *given) * 2),
+        lambda: setattr(Warm.forward, "__code__", (lambda s, *given: s.step(s, *given) * 3).__code__),
+        lambda: cell.ordered.move_to_end("a"),
         lambda: setattr(cell, "f", torch.sin),
     ]
     for change in changes:
@@ -105,6 +109,21 @@ def test_the_grad_mode_and_the_batch_size_are_read_too():
     with torch.no_grad():
         for rows in (B, 3, 1):
             agrees(layer, rows=rows)
+
+
+def test_a_method_of_a_module_is_replaced(monkeypatch):
+    class Inner(torch.nn.Module):
+        def forward(self, h):
+            return self.helper(h)
+
+        def helper(self, h):
+            return h.sin() if torch.compiler.is_compiling() else h.cos()
+
+    layer = nn.Scan(Cell(lambda s, x, h: s.w(s.inner(h + x)), inner=Inner(), w=Linear(H, H)))
+    agrees(layer)
+    for owner, name in [(Inner, "helper"), (Inner, "forward"), (Linear, "forward")]:
+        monkeypatch.setattr(owner, name, lambda self, h, name=name: h * len(name))
+        agrees(layer)
 
 
 def test_every_tensor_that_it_reaches_learns():
@@ -144,6 +163,20 @@ def test_hooks_and_a_change_of_dtype_are_noticed():
         agrees(layer)
 
 
+class Spike(torch.autograd.Function):
+    scale = 3.0
+
+    @staticmethod
+    def forward(ctx, v, slope):
+        ctx.save_for_backward(v)
+        ctx.slope = slope
+        return (v > 0).to(v)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad / (ctx.slope / 2 + Spike.scale * ctx.saved_tensors[0].abs()), None
+
+
 NUMBERS = {
     "a power": lambda s, x, h: (h + x) ** (1 / s.value) / 9,
     "a schedule": lambda s, x, h: (
@@ -151,6 +184,7 @@ NUMBERS = {
     ),
     "settings": lambda s, x, h: F.leaky_relu(h - 1, s.value).clamp(max=s.value) + torch.full_like(x, s.value),
     "work on weights": lambda s, x, h: h @ (s.w * s.value).softmax(0) + x * (s.count % 3),
+    "a surrogate": lambda s, x, h: h + Spike.apply(x - 0.5, s.value),
     "unused": lambda s, x, h: h + x,
 }
 
@@ -175,9 +209,11 @@ def test_an_annealed_dropout_rate():
 
 
 def test_a_number_that_decides_a_branch_or_an_index():
-    layer = nn.Scan(Cell(lambda s, x, h: (h if s.count < 4 else -h) * s.count + x[:, s.count // 3, None]))
-    for layer.cell.count in (2, 3, 5, 6, 2):
-        agrees(layer)
+    layer = nn.Scan(Cell(lambda s, x, h: (h if s.count < 4 else -h) * s.count + x[:, s.count // 6, None]))
+    with mock.patch.object(dynamo, "capture", wraps=dynamo.capture) as capture:
+        for layer.cell.count in (2, 3, 5, 6, 3):
+            agrees(layer)
+    assert capture.call_count == 4
 
 
 def test_a_cell_that_never_settles_runs_as_its_loop(monkeypatch):

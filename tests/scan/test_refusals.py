@@ -36,6 +36,11 @@ def hooked():
     return cell
 
 
+class Clip(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, weight: weight.clone())
+    backward = staticmethod(lambda ctx, grad: grad.clamp(-0.1, 0.1))
+
+
 def shrinking(s, x, h):
     while h.abs().max() > 1:
         h = h / 2
@@ -71,7 +76,7 @@ def straight_through(s, x, h):
 
 def through_an_alias(s, x, h):
     h = h * x
-    h.detach().round_()
+    h.detach()[:, 1:].round_()
     return h
 
 
@@ -105,6 +110,17 @@ CELLS = {
     "a state in an attribute": (Cell(remembering, last=torch.ones(B, H)), "changes an attribute"),
     "the first state kept": (Cell(once, first=None), "changes an attribute"),
     "a cache": (Cell(lambda s, x, h: h + noise()), "lru_cache"),
+    "requires_grad": (Cell(lambda s, x, h: h + x if x.requires_grad else h), "for its requires_grad"),
+    "identity": (Cell(lambda s, x, h: h + x if x is h else h), "the same one"),
+    "a view or a copy": (Cell(lambda s, x, h: ((v := h + x).contiguous().mul_(2), v)[1]), "view or a copy"),
+    "a saved value changed": (
+        Cell(lambda s, x, h: ((v := h.tanh()).data.mul_(2), v)[1] + x),
+        "backward needs",
+    ),
+    "a weight's clipped gradient": (
+        Cell(lambda s, x, h: h @ Clip.apply(s.w.weight), w=Linear(H, H)),
+        "not linear",
+    ),
     "float64": (Cell(lambda s, x, h: (h.double() + 1e9 - 1e9).float()), "float64"),
     "a branch": (Cell(shrinking), "branches on a tensor's values"),
     "a mask": (Cell(lambda s, x, h: h + h[h > 0].sum()), "branches|mixes"),

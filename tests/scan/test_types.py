@@ -174,6 +174,7 @@ def test_tokens_and_flags_in_the_state(emitter):
         (lambda s, x, h: h + F.embedding(x + (h[:, 0] > 1e9), s.table), -1, IndexError),
         (lambda s, x, h: h.gather(1, x[:, None].expand(-1, 3)), 3, RuntimeError),
         (lambda s, x, h: h.scatter(1, x[:, None], 1.0), -1, RuntimeError),
+        (lambda s, x, h: h + torch.bernoulli(x[:, None].float()), 2, RuntimeError),
         (lambda s, x, h: h + (7 // x)[:, None], 0, RuntimeError),
     ],
 )

@@ -28,7 +28,7 @@ class ScanStack(torch.nn.Module):
                 with torch.no_grad():
                     state = initial_state(layer.cell, x)
                     self.patterns.append(_pattern(state))
-                    output, _ = loop.split(layer.cell(x, state), state, 0)
+                    output, *_ = loop.split(layer.cell(x, state), state, 0)
                     _, width = output.shape
             except Exception as error:  # the person's own code, which may raise anything
                 raise InputError(
@@ -57,7 +57,7 @@ class ScanStack(torch.nn.Module):
         for i, own in enumerate(trees.with_tensors(self.patterns, shaped)):
             x, last = self.layers[i](x * masks[:, i - 1] if i else x, own, lengths=lengths)
             x = self.projections[i](x)
-            lasts.append(last)
+            lasts.append(trees.matched(own, last))
         return x, (_side_by_side(lasts, state[0]),)
 
 

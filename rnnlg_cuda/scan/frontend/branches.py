@@ -1,7 +1,8 @@
 """Lets Dynamo pass an `if` on a tensor, by deciding it and noting the condition.
 
-If one way leads straight to `raise`, the condition is an assertion and the other way is taken. Otherwise the
-step is traced again for the other way, and each way through it is a *path*.
+If one way leads straight to `raise`, the condition is an assertion and the other way is taken. If it only
+compares a small buffer, that is a setting, whose values are guarded. Otherwise the step is traced again for
+the other way, and each way through it is a *path*.
 """
 
 import builtins
@@ -12,13 +13,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.symbolic_convert import InliningInstructionTranslator
+from torch._dynamo.utils import get_real_value
 from torch._dynamo.variables import ConstantVariable, TensorVariable
 
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.overrides import replaced
+from rnnlg_cuda.scan.frontend.stand_ins import ARGUMENTS
 from rnnlg_cuda.scan.frontend.step import Test
 
 MOST_PATHS = 4
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "any", "all")
 
 
 class Decided(NamedTuple):
@@ -29,7 +33,8 @@ class Decided(NamedTuple):
 class Branches:
     """One path's conditions. The first are decided as `decisions` says, and the rest as false."""
 
-    def __init__(self, decisions: Sequence[bool] = ()) -> None:
+    def __init__(self, settings: dict[str, Any], decisions: Sequence[bool] = ()) -> None:
+        self.settings = settings  # for each source of a small, fixed tensor that decided an `if`, its values
         self.decisions, self.decided = list(decisions), list[Decided]()
 
     def taken(self) -> list[bool]:
@@ -40,11 +45,11 @@ class Branches:
         taken = self.taken()
         while taken and taken[-1]:
             taken.pop()
-        return Branches([*taken[:-1], True]) if taken else None
+        return Branches(self.settings, [*taken[:-1], True]) if taken else None
 
     @contextmanager
     def deciding(self) -> Iterator[None]:
-        table = list(InliningInstructionTranslator.dispatch_table)
+        table: list[Any] = list(InliningInstructionTranslator.dispatch_table)
         for name, code in dis.opmap.items():
             if name.startswith("POP_JUMP") and name.endswith(("_TRUE", "_FALSE")):
                 table[code] = self._jump(table[code], jumps_if=name.endswith("_TRUE"))
@@ -57,7 +62,12 @@ class Branches:
             is_one = (
                 type(condition) is TensorVariable and condition.proxy.node.meta["example_value"].numel() == 1
             )
-            if is_one and count < MOST_PATHS - 1:
+            if is_one and (settings := _settings(condition.proxy.node)):
+                self.settings |= settings
+                tx.stack[-1] = ConstantVariable.create(
+                    bool(get_real_value(condition.proxy.node, tx.output.root_tracer))
+                )
+            elif is_one and count < MOST_PATHS - 1:
                 ways = {jumps_if: tx.indexof[instruction.target], not jumps_if: tx.instruction_pointer}
                 errors = {holds: _raised(tx, start) for holds, start in ways.items()}
                 error = errors[True] or errors[False]
@@ -68,6 +78,23 @@ class Branches:
             own(tx, instruction)
 
         return jump
+
+
+def _settings(node: torch.fx.Node) -> dict[str, Any] | None:
+    """The values of the tensors that it compares, if they are small, have no gradient and are the cell's."""
+    if node.op == "placeholder":
+        given = node.meta["grapharg"]
+        if not given.is_tensor or given.source.name.startswith(ARGUMENTS) or given.example.requires_grad:
+            return None
+        return {given.source.name: given.example.tolist()} if given.example.numel() <= 16 else None
+    if str(getattr(node.target, "__name__", node.target)).strip("_") not in COMPARISONS:
+        return None
+    found: dict[str, Any] = {}
+    for part in map(_settings, node.all_input_nodes):
+        if part is None:
+            return None
+        found |= part
+    return found
 
 
 def _raised(tx: Any, start: int) -> type[Exception] | None:

@@ -44,7 +44,7 @@ class BuiltIn:
         def function(tensors: Sequence[Tensor], _: Probe) -> tuple[list[Tensor], list[Tensor]]:
             double = copy.deepcopy(cell, dict(zip(map(id, own), tensors[len(shapes) :], strict=True)))
             now, old, others = trees.with_tensors((x, state, context), iter(tensors))
-            output, new = loop.split(double(now, old, *others), old, emit)
+            output, new, _state = loop.split(double(now, old, *others), old, emit)
             return loop.output_tensors(output), new
 
         step = Step(
@@ -64,7 +64,7 @@ class BuiltIn:
         except Refusal as refusal:
             self.refusal = str(refusal)
         self.step = step._replace(function=None)  # type: ignore[arg-type]  # it holds this call's tensors
-        output, _ = loop.split(state, state, emit)
+        output, *_ = loop.split(state, state, emit)
         self.outline, self.output_dtypes = trees.outline(output), [t.dtype for t in trees.tensors_in(output)]
 
     def changed(self, given: Arguments) -> Collection[str]:

@@ -28,7 +28,8 @@ CAUSES = [
     ),
     (r"iternext|\bnext\(", "it takes values from an iterator", "pass them in with x"),
     (r"hook", "it has a backward hook", "remove the hook"),
-    (r"\bprint\b|[Ll]ogg(er|ing)|warnings?\.warn", "it prints, logs or warns", "do that outside the loop"),
+    (r"`print\b|[Ll]ogg(er|ing)|warnings?\.warn", "it prints, logs or warns", "do that outside the loop"),
+    (r"[Gg]enerator", "it draws with a generator of its own", "seed torch's instead"),
     (r"tolist|\.item\(\)", "it reads a tensor's values into Python", "keep them as a tensor"),
 ]
 

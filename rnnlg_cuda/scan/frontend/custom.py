@@ -20,6 +20,8 @@ class Custom:
     constant: Sequence[int]  # the outputs that have no gradient
 
     def __call__(self, *arguments: Any, probe: Probe | None = None) -> Any:
+        # Arithmetic on a float shows in the record only if it is a tensor.
+        arguments = tuple(torch.scalar_tensor(a) if isinstance(a, float) else a for a in arguments)
         return _Function.apply(self, probe if torch.is_grad_enabled() else None, *arguments)
 
     def traced(
@@ -35,6 +37,10 @@ class Custom:
             outputs[i] = probe.relabelled(
                 outputs[i], "custom", (self, i, arguments, outputs[i], seed, list(shares))
             )
+
+
+# The second argument's value, with the first one's gradient.
+STRAIGHT_THROUGH = Custom(lambda old, new: (new, ()), lambda grad: (grad, None), ())
 
 
 class _Function(torch.autograd.Function):

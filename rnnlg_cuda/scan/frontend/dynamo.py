@@ -33,6 +33,7 @@ from rnnlg_cuda.scan.frontend.effects import Contents, Effects, are_alike
 from rnnlg_cuda.scan.frontend.guards import checker
 from rnnlg_cuda.scan.frontend.program import Program, Slot
 from rnnlg_cuda.scan.frontend.record import by_values
+from rnnlg_cuda.scan.frontend.stand_ins import Watch
 from rnnlg_cuda.scan.refusal import Refusal
 
 
@@ -44,7 +45,7 @@ class Trace:
     earlier: set[torch.fx.Node]  # the graph before the first
     random_calls: int
     effects: Effects
-    first: "Trace | None"  # if this is the second trace of a step that overwrites something
+    first: "Trace | None"  # if this is of a second step, since the first overwrote or reordered something
     branches: Branches
     endings: list[extraction.Ending]  # of the paths so far
     refusal: Refusal | None = None
@@ -73,16 +74,25 @@ class Trace:
 
 
 _latest = threading.local()
+REORDERED = "it returns its state's keys in another order, and goes by that order", "keep the order"
 
 
-def traced_step(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> tuple[Any, list[Any]]:
-    """The marks read these local variables by name."""
+def traced_step(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, latest: Any = None) -> Any:
+    """As `loop.split`. The cell gets its state's keys in the order that they have in `latest`.
+
+    The marks read these local variables by name.
+    """
     xs, old, others = trees.tensors_in(x), trees.leaves(state), trees.tensors_in(context)  # noqa: F841
     comptime(_begin)
-    output, new = loop.split(cell(x, trees.rebuilt(state, iter(old)), *context), state, emit)
+    given = trees.ordered_like(
+        state, state if latest is None else latest
+    )  # a copy, which the cell may change
+    output, new, returned = loop.split(cell(x, given, *context), state, emit)
     outputs, outline = loop.output_tensors(output), trees.outline(output)  # noqa: F841
+    is_reordered = trees.key_order(returned) != trees.key_order(state)
+    reordered = trees.outline(returned) if is_reordered else None  # noqa: F841
     comptime(_end)
-    return output, new
+    return output, new, returned
 
 
 def translator(context: Any) -> Any:
@@ -97,15 +107,18 @@ def _begin(context: Any) -> None:
     tx = translator(context)
     for name in ("xs", "old", "others"):
         items(tx, name)
-    output, scope, first = tx.output, ExitStack(), vars(_latest).pop("to_repeat", None)
-    effects, (branches, endings) = Effects(output.side_effects), vars(_latest).pop("path", (Branches(), []))
+    output, scope, first = tx.output, ExitStack(), vars(_latest).get("to_repeat")
+    effects, (branches, endings) = (
+        Effects(output.side_effects),
+        vars(_latest).pop("path", (Branches(vars(_latest).get("settings", {})), [])),
+    )
     _latest.trace = Trace(
         scope, set(output.graph.nodes), len(output.random_calls), effects, first, branches, endings
     )
     output.add_cleanup_hook(scope.close)
     scope.enter_context(modes.tracing_a_cell())
     scope.enter_context(effects.watching(depth=1 if first is None else 2))
-    if getattr(_latest, "is_ours", False):  # the person's own `torch.compile` has its way with branches
+    if hasattr(_latest, "settings"):  # the person's own `torch.compile` has its way with branches
         scope.enter_context(branches.deciding())
 
 
@@ -124,9 +137,9 @@ def _end(context: Any) -> None:
         xs, old, others, new, outputs = (
             items(tx, name) for name in ("xs", "old", "others", "new", "outputs")
         )
-        outline = tx.symbolic_locals["outline"].as_python_constant()
+        outlines = [tx.symbolic_locals[name].as_python_constant() for name in ("outline", "reordered")]
         nodes = [node for node in tx.output.graph.nodes if node not in trace.earlier]
-        trace.endings.append(extraction.Ending(nodes, new, outputs, outline, trace.branches.decided))
+        trace.endings.append(extraction.Ending(nodes, new, outputs, outlines, trace.branches.decided))
         is_last = trace.branches.following() is None
         if (trace.branches.taken() and trace.effects.changed) or len(trace.endings) + (
             not is_last
@@ -139,7 +152,8 @@ def _end(context: Any) -> None:
         trace.sources = [getattr(node.meta.get("grapharg"), "source", None) for node in tensors]
         trace.left = trace.effects.contents()
         if trace.first is not None and not trace.repeats(trace.first):
-            raise trace.effects.refusal() if trace.effects.changed else trace.first.effects.refusal()
+            changing = [t.effects for t in (trace, trace.first) if t.effects.changed]
+            raise changing[0].refusal() if changing else Refusal(*REORDERED)
     except Refusal as refusal:
         trace.refusal = refusal
 
@@ -151,7 +165,7 @@ def _has_another_path() -> bool:
 
 
 def _must_repeat() -> bool:
-    if _latest.trace.effects.changed and _latest.trace.refusal is None:
+    if _latest.trace.refusal is None and (_latest.trace.effects.changed or _latest.trace.program.reordered):
         _latest.to_repeat = _latest.trace
     return hasattr(_latest, "to_repeat")
 
@@ -178,40 +192,47 @@ class Captured:
     overwrites: bool = False  # see `effects`
 
 
-def _frame(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> Tensor:
-    traced_step(cell, x, state, context, emit)
+def _every_path(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, latest: Any) -> Any:
+    returned = traced_step(cell, x, state, context, emit, latest)[2]
     while _has_another_path():
-        traced_step(cell, x, state, context, emit)
+        traced_step(cell, x, state, context, emit, latest)
+    return returned
+
+
+def _frame(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> Tensor:
+    returned = _every_path(cell, x, state, context, emit, None)
     if _must_repeat():
         fresh = iter([tensor.view_as(tensor) for tensor in trees.tensors_in((x, state))])
-        traced_step(cell, trees.with_tensors(x, fresh), trees.with_tensors(state, fresh), context, emit)
+        _every_path(
+            cell, trees.with_tensors(x, fresh), trees.with_tensors(state, fresh), context, emit, returned
+        )
     return torch.zeros(())  # Dynamo skips a frame that computes nothing
 
 
 def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
     """The tensors among `arguments` are stand-ins. Numbers whose sources are `changing` become symbols."""
     scope = dict(globals())  # Dynamo leaves things among a frame's globals
-    frame, numbers = FunctionType(_frame.__code__, scope), overrides.Numbers(changing)
+    frame, numbers, watch = FunctionType(_frame.__code__, scope), overrides.Numbers(changing), Watch()
     names = guards._get_closure_vars() | {"G": scope}
     with ExitStack() as stack:
         stack.enter_context(convert_frame.compile_lock)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(overrides.applied(numbers))
+        stack.enter_context(overrides.applied(numbers, watch))
         stack.enter_context(utils.get_metrics_context())
         stack.enter_context(utils.dynamo_timed("rnnlg_cuda.Scan"))
         stack.callback(random.setstate, random.getstate())  # Dynamo draws an example for each call of it
         stack.callback(vars(_latest).clear)
-        _latest.trace, _latest.is_ours = None, True
+        _latest.trace, _latest.settings = None, {}
         try:
             traced = convert_frame.fullgraph_capture(frame, tuple(arguments.values()))
-            check = checker(traced.graph_capture_output.output_graph, frame.__code__, names, arguments)
+            check = checker(traced.graph_capture_output, frame.__code__, names, arguments, _latest.settings)
         except Refusal as refusal:
             return Captured(refusal)
         except Exception as error:  # Dynamo has many kinds, and passes on the cell's own
-            return Captured((_latest.trace and _latest.trace.refusal) or explained(error))
+            return Captured((_latest.trace and _latest.trace.refusal) or watch.refusal or explained(error))
         trace = _latest.trace
-    if trace.refusal is not None:
-        return Captured(trace.refusal, check, names, constants=numbers.constants)
+    if cause := trace.refusal or watch.refusal:
+        return Captured(cause, check, names, constants=numbers.constants)
     trace = trace.first or trace
     count = trace.program.arguments
     sizes = {

@@ -1,6 +1,6 @@
 """What a step changes besides its results, as Dynamo traces it.
 
-A step may overwrite attributes and entries of dicts, if no step needs what the one before left there. It is
+A step may overwrite attributes, and entries of dicts and sets, if no step needs what the last one left. It is
 then traced twice, and must do and leave the same both times. So it does at every later step too, and running
 only the last one as Python leaves what the whole loop would have.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
-from torch._dynamo.variables import BaseListVariable, ConstDictVariable
+from torch._dynamo.variables import BaseListVariable, ConstDictVariable, SetVariable
 
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.overrides import replaced
@@ -46,7 +46,7 @@ class Effects:
                 store(variable, *rest, **named)
 
             def mutation(variable: Any) -> None:
-                note(variable, isinstance(variable, ConstDictVariable))
+                note(variable, isinstance(variable, ConstDictVariable | SetVariable))
                 mutate(variable)
 
             stack.enter_context(replaced(self.tracked, "store_attr", store_attr))
@@ -59,7 +59,7 @@ class Effects:
         found: Contents = {}
         for number, variable in self.changed.items():
             stored = self.tracked.store_attr_mutations.get(variable, {})
-            entries = variable.items if isinstance(variable, ConstDictVariable) else {}
+            entries = variable.items if isinstance(variable, ConstDictVariable | SetVariable) else {}
             found |= {(number, key): value for key, value in (*stored.items(), *entries.items())}
         return found
 

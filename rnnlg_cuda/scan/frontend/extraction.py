@@ -7,7 +7,7 @@ import sympy
 import torch
 from torch import Tensor
 from torch._functorch.autograd_function import autograd_function_apply
-from torch.fx import Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from rnnlg_cuda.ops import modes
@@ -45,12 +45,15 @@ def _function(node: Node) -> Any:
         if target in UNSEEN:
             raise Refusal("it uses a tensor's {}", "do that outside the cell")
         return Method(target)
-    if target is torch._C._autograd._get_data_attr:  # unlike `.data`, this lets a change in place show
+    if (
+        getattr(target, "__name__", "") == "_get_data_attr"
+    ):  # unlike `.data`, this lets a change in place show
         return Method("detach")
     home = getattr(target, "__module__", None) or type(target).__module__
     if node.op != "call_function" or home.partition(".")[0] not in TRUSTED:
         raise no_rule()
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    is_an_operator = isinstance(target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket)
+    if is_an_operator and not str(target).startswith("aten."):  # anything may lie within
         raise no_rule()
     return target
 
@@ -63,7 +66,24 @@ def _call(node: Node, args: Any, kwargs: Any) -> Call:
     for inner in (inner for graph in args[:2] for inner in graph.graph.nodes if inner.op.startswith("call")):
         _function(inner)
     origin = _origin(node)._replace(name="an autograd.Function")
-    return Call(Custom(args[0], args[1], tuple(kwargs["non_differentiable_idx"])), args[2:], {}, origin)
+    custom = Custom(_with_tensors(args[0]), _with_tensors(args[1]), tuple(kwargs["non_differentiable_idx"]))
+    return Call(custom, args[2:], {}, origin)
+
+
+def _with_tensors(module: GraphModule) -> GraphModule:
+    """A float that changes reaches a Function as a tensor, which it had better not read back."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in graph.nodes:
+        if (node.op, node.target) == ("call_method", "item") and node.args[0].op == "placeholder":
+            node.target = "detach"
+    return GraphModule(module, graph)
+
+
+def _is_a_float(node: Node) -> bool:
+    """Dynamo's input for one is a tensor."""
+    source = node.meta.get("grapharg")
+    return source is not None and source.pass_arg_as_tensor and not source.is_tensor
 
 
 def _plain(old: Any, new: Any) -> tuple[Any, Any]:
@@ -92,7 +112,7 @@ class Ending(NamedTuple):
     nodes: list[Node]
     new: list[Any]
     outputs: list[Any]
-    outline: Any
+    outlines: list[Any]  # as in `Program`
     decided: list[Decided]
 
 
@@ -110,7 +130,7 @@ def extract(
         for end in endings
     )
     if any(other != plain for other in alternatives) or any(
-        end.outline != endings[0].outline for end in endings
+        end.outlines != endings[0].outlines for end in endings
     ):
         raise by_values()
     given, context = _nodes([*xs, *old]), _nodes(others)
@@ -126,7 +146,11 @@ def extract(
     own = [node for node in own if node not in scalars]
     used = dict.fromkeys([*given, *context, *(arg for node in own for arg in node.all_input_nodes), *results])
     outside = [node for node in used if node not in nodes or node.op == "placeholder"]
-    reached = [node for node in outside if isinstance(_example(node), Tensor) and node.op != "get_attr"]
+    reached = [
+        node
+        for node in outside
+        if isinstance(_example(node), Tensor) and node.op != "get_attr" and not _is_a_float(node)
+    ]
     slots = {node: Slot(number) for number, node in enumerate([*reached, *own])}
     hints = _hints(output.shape_env)
 
@@ -135,6 +159,8 @@ def extract(
             return slots[node]
         if node.op == "get_attr":
             return output.nn_modules[node.target]
+        if _is_a_float(node):
+            return Scalar(_expression(_example(node).item_memo))
         leaves = _example(node) if isinstance(_example(node), tuple) else [_example(node)]
         found = [Scalar(_expression(leaf)) for leaf in leaves]
         return tuple(found) if isinstance(_example(node), tuple) else found[0]
@@ -172,7 +198,8 @@ def extract(
         is_widened(state, torch.is_autocast_enabled("cuda" if state[0].is_cuda else "cpu")),
         calls,
         paths,
-        endings[0].outline,
+        endings[0].outlines[0],
+        endings[0].outlines[1],
         [_example(node).dtype for node in parts[0][0]],
         hints,
         [guard.expr for guard in output.shape_env.guards],
@@ -187,7 +214,9 @@ def extract(
 
 
 def _hints(environment: Any) -> dict[Any, Any]:
-    known = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+    known = getattr(
+        environment, "backed_var_to_val" if hasattr(environment, "backed_var_to_val") else "var_to_val"
+    )
     return {symbol: int(value) if symbol.is_integer else float(value) for symbol, value in known.items()}
 
 

@@ -4,8 +4,9 @@ Those were stand-ins, and `variants` checks the real ones in a way that lets the
 """
 
 import re
-from collections.abc import Callable
-from types import CodeType
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from torch._dynamo.guards import CheckFunctionManager
@@ -29,9 +30,13 @@ class _Keeping(CheckFunctionManager):
 
 
 def checker(
-    output: Any, code: CodeType, names: dict[str, Any], arguments: dict[str, Any]
+    traced: Any, code: CodeType, names: dict[str, Any], arguments: dict[str, Any], settings: Iterable[str]
 ) -> Callable[[Any], bool]:
-    """Whether a call's arguments, and all that they reach, are still as they were in the trace."""
+    """Whether a call's arguments, and all that they reach, are still as they were in the trace.
+
+    `settings` are the sources of tensors whose values must stay the same too.
+    """
+    output = traced.output_graph
     stand_ins = set(map(id, trees.tensors_in([arguments[name] for name in ("x", "state", "context")])))
 
     def value_of(source: Any) -> Any:
@@ -53,7 +58,42 @@ def checker(
     output._guards = GuardsSet(type(output.guards.inner)(filter(is_needed, output.guards)))
     built = _Keeping(code, output)
     vars(built.guard_manager)["kept"] = vars(built).get("kept")
-    return built.guard_manager.check
+    values = {guard.name: value_of(guard.originating_source) for guard in output.guards}
+    places = list(_methods(values.values(), set(traced.traced_code)))
+    ordered = [source for source, value in values.items() if type(value) is OrderedDict and len(value) > 1]
+    lists = [*(f"list({source})" for source in ordered), *(f"{source}.tolist()" for source in settings)]
+    listed = eval(f"lambda L: [{', '.join(lists)}]", names)
+    check, expected = built.guard_manager.check, listed(arguments)
+    members, codes = [own.get(name) for own, name, _ in places], [(f, f.__code__) for *_, f in places if f]
+
+    def holds(given: dict[str, Any]) -> bool:
+        """Dynamo's own miss a method that is replaced, and the order of an `OrderedDict`."""
+        return (
+            check(given)
+            and members == [own.get(name) for own, name, _ in places]
+            and all([function.__code__ is code for function, code in codes])  # noqa: C419
+            and (not lists or listed(given) == expected)
+        )
+
+    return holds
+
+
+def _methods(values: Iterable[Any], traced: set[CodeType]) -> Iterator[tuple[Any, str, FunctionType | None]]:
+    """Each place where a class has a method that the step ran, or could be given one that would hide it."""
+    seen = set()
+    for kind in dict.fromkeys(value if isinstance(value, type) else type(value) for value in values):
+        for depth, base in enumerate(kind.__mro__):
+            for name, member in vars(base).items():
+                function = (
+                    getattr(member, "__func__", member)
+                    if isinstance(member, staticmethod | classmethod)
+                    else member
+                )
+                if isinstance(function, FunctionType) and function.__code__ in traced:
+                    for owner in kind.__mro__[: depth + 1]:
+                        if (owner, name) not in seen:
+                            seen.add((owner, name))
+                            yield vars(owner), name, function if owner is base else None
 
 
 def _is_lazy(source: Any, value_of: Callable[[Any], Any]) -> bool:

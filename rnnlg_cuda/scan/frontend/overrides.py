@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,10 +20,13 @@ from torch._dynamo.variables import (
     SymNodeVariable,
     TorchInGraphFunctionVariable,
     UserFunctionVariable,
+    lazy,
 )
 from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
 from torch.distributions import constraints
 from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+from rnnlg_cuda.scan.frontend import stand_ins
 
 SETTINGS = {
     "allow_rnn": True,
@@ -60,11 +64,22 @@ class Numbers:
         self.symbols: dict[Any, str] = {}
         self.constants: dict[str, Any] = {}
 
+    def is_a_symbol(self, value: Any, source: str) -> bool:
+        return type(value) in (int, float) and (source in self.changing or source.startswith("L['state']"))
+
+    def put_off(self, as_constant: Callable[..., Any], value: Any, source: Any, **named: Any) -> Any:
+        """Dynamo looks at a number only once it is used, but would by then have taken it for fixed."""
+        if self.is_a_symbol(value, source.name):
+            return lazy.LazyVariableTracker(lazy.LazyCache(value, source), source=source, **named)
+        if type(value) in (int, float):
+            self.constants[source.name] = value
+        return as_constant(value, source, **named)
+
     def wrap(self, builder: Any, value: Any, as_constant: Callable[[Any, Any], Any]) -> Any:
         if type(value) not in (int, float):
             return as_constant(builder, value)
         source = builder.source.name
-        if source not in self.changing and not source.startswith("L['state']"):
+        if not self.is_a_symbol(value, source):
             self.constants[source] = value
             return as_constant(builder, value)
         with config.patch(assume_static_by_default=False, specialize_float=False):
@@ -153,10 +168,13 @@ def _globals_of_the_function(own: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def applied(numbers: Numbers) -> Iterator[None]:
+def applied(numbers: Numbers, watch: stand_ins.Watch) -> Iterator[None]:
     as_constant, find = VariableBuilder._wrap, InliningInstructionTranslator.get_globals_source_and_value
     handlers = TorchInGraphFunctionVariable._get_handlers() | {f: _in_symbols(own) for f, own in MATH.items()}
     handlers[torch.nn.functional.dropout] = _symbolic_dropout
+    handlers |= {asking: stand_ins.not_traced(handlers[asking]) for asking in stand_ins.ASKING_IF_TRACED}
+    put_off = lazy.LazyConstantVariable.create
+    instructions = watch.table(InliningInstructionTranslator.dispatch_table)
     with ExitStack() as stack:
         stack.enter_context(
             config.patch({name: on for name, on in SETTINGS.items() if hasattr(config, name)})
@@ -170,6 +188,8 @@ def applied(numbers: Numbers) -> Iterator[None]:
                 "call_function",
                 _following_validation(SkipFunctionVariable.call_function),
             ),
+            (InliningInstructionTranslator, "dispatch_table", instructions),
+            (lazy.LazyConstantVariable, "create", staticmethod(partial(numbers.put_off, put_off))),
         ]:
             stack.enter_context(replaced(owner, name, value))
         yield

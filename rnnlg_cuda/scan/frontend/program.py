@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.fx.node import map_aggregate
 
-from rnnlg_cuda.scan.frontend.custom import Custom
+from rnnlg_cuda.scan.frontend.custom import STRAIGHT_THROUGH, Custom
 from rnnlg_cuda.scan.frontend.record import by_values, out_of_sight
 from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test
-from rnnlg_cuda.scan.refusal import Origin, Unsteady
+from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule
 from rnnlg_cuda.scan.sizes import BATCH, SOURCES
 
 # An integer among their arguments is a value, and no size, axis or index.
@@ -23,6 +24,7 @@ ARITHMETIC = (
     *("where", "clamp", "clamp_min", "clamp_max", "masked_fill", "full_like"),
 )
 AUGMENTED = ("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul")
+MAY_COPY = ("contiguous", "reshape", "reshape_as", "flatten", "ravel")
 Expression = Any  # of sympy's
 
 
@@ -87,6 +89,7 @@ class Program:
     calls: list[Call]
     paths: list[Path]
     outline: Any  # of the output
+    reordered: Any  # of the new state, if its keys come in another order than the old one's
     output_dtypes: list[torch.dtype]
     hints: dict[sympy.Symbol, Any]  # each symbol's value in the call that was traced
     guards: list[Expression]  # on the symbols
@@ -159,7 +162,7 @@ class Program:
             raise Unsteady("one of its sizes is made from another")
         path = [Number(len(numbers), whole=True, stepping=True)] * (len(self.paths) > 1)
         step = Step(
-            _Run(calls, self.paths, free, *path),
+            _Run(calls, self.paths, len(shapes), free, *path),
             [tuple(_in_terms_of(size, free) for size in shape) for shape in shapes],
             self.dtypes,
             self.xs,
@@ -211,8 +214,20 @@ def _plain(expression: Expression) -> Any:
 class _Run:
     calls: list[Call]
     paths: list[Path]
+    tensors: int
     free: dict[sympy.Symbol, int]
     path: Number | None = None  # which to take
+
+    def owner(self, call: Call) -> Slot | None:
+        """The tensor t, if this is `t.data.method_(…)`, which changes its value and not its gradient."""
+        if not (isinstance(call.function, Method) and call.function.name.endswith("_")):
+            return None
+        place = call.args[0].number - self.tensors
+        return (
+            self.calls[place].args[0]
+            if place >= 0 and self.calls[place].function == Method("detach")
+            else None
+        )
 
     def __call__(self, tensors: Sequence[Tensor], probe: Probe) -> tuple[list[Tensor], list[Tensor]]:
         values: list[Any] = list(tensors)
@@ -225,6 +240,7 @@ class _Run:
                 return _in_terms_of(value.expression, sizes)
             return value.marker(probe.run) if isinstance(value, Number) else value
 
+        uncopied: list[Tensor] = []  # views that would have been copies, of a tensor with other strides
         for call in self.calls:
             probe.origin, probe.path = call.origin if call.origin.file else probe.origin, call.path
             args, kwargs = map_aggregate((call.args, call.kwargs), filled)
@@ -232,12 +248,32 @@ class _Run:
                 tracked = (
                     [v for v in values if isinstance(v, Tensor) and v.requires_grad] if _changes(call) else []
                 )
-                versions = [tensor._version for tensor in tracked]
+                versions, shared = ([tensor._version for tensor in part] for part in (tracked, uncopied))
+            if (
+                (owner := self.owner(call)) is not None
+                and torch.is_grad_enabled()
+                and _is_tracked(filled(owner))
+            ):
+                changed = call.function(args[0].clone(), *args[1:], **kwargs)
+                filled(owner).copy_(STRAIGHT_THROUGH(filled(owner), changed, probe=probe))
+                values.append(args[0])
+                continue
             named = {"probe": probe} if isinstance(call.function, Custom) else kwargs
             values.append(call.function(*args, **named))
             with torch._C.DisableTorchFunction():
                 if versions != [tensor._version for tensor in tracked] and not _is_tracked(args[0]):
                     raise out_of_sight()
+                made = getattr(values[-1], "grad_fn", None)
+                if isinstance(made, BackwardCFunction) and not isinstance(
+                    getattr(made, "custom", None), Custom
+                ):
+                    raise no_rule()
+                if shared != [tensor._version for tensor in uncopied]:
+                    raise Refusal(
+                        "it changes in place, in {}, what may be a view or a copy", "clone that first"
+                    )
+                if call.origin.name in MAY_COPY and (values[-1] is args[0] or values[-1]._is_view()):
+                    uncopied.append(values[-1])
         options = [[values[slot.number] for slot in (*path.outputs, *path.ends)] for path in self.paths]
         results, count = options[0], len(self.paths[0].outputs)
         if self.path is not None:

@@ -6,7 +6,7 @@ numbers and never waits for a GPU.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,7 +71,10 @@ def out_of_sight() -> Refusal:
 
 
 def by_values() -> Refusal:
-    return Refusal("it branches on a tensor's values, or takes a size from them", "use torch.where")
+    return Refusal(
+        "it branches on a tensor's values, or takes a size or an index from them",
+        "use torch.where, or index with a tensor of one or more dims",
+    )
 
 
 class _Recorder(TorchDispatchMode):
@@ -177,6 +180,12 @@ def _is_a_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
+def _bernoulli(u: Tensor, p: Tensor) -> Tensor:
+    return torch.ops.rnnlg_cuda.checked(
+        u < p, torch.logical_and(p >= 0, p <= 1), "a probability must lie between 0 and 1"
+    )
+
+
 def _normal(z: Tensor, mean: Any, deviation: Any = 1.0, *_: Any) -> Tensor:
     drawn = (z * deviation + mean).detach()
     if not isinstance(deviation, Tensor):
@@ -197,8 +206,8 @@ REWRITTEN: dict[tuple[str, str], tuple[str, Callable[..., Tensor]]] = {
         for like in ("", "_like")
     },
     ("bernoulli", "p"): ("bernoulli", lambda u, *_: u),
-    ("bernoulli", "default"): ("rand", lambda u, p: u < p.detach()),
-    ("bernoulli", "Tensor"): ("rand", lambda u, _, p: u < p.detach()),
+    ("bernoulli", "default"): ("rand", _bernoulli),
+    ("bernoulli", "Tensor"): ("rand", lambda u, _, p: _bernoulli(u, p)),
     ("uniform", "default"): ("rand", lambda u, _, low=0.0, high=1.0: u * high - u * low + low),
     ("normal_functional", "default"): ("randn", lambda z, _, mean=0.0, deviation=1.0: z * deviation + mean),
     **dict.fromkeys(
@@ -230,6 +239,15 @@ def gradients(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> dict[int, 
     )
 
 
+def _gradients_if_any(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> dict[int, Tensor]:
+    try:
+        return {number: _unwrapped(d) for number, d in gradients(results, inputs).items()}
+    except RuntimeError as error:
+        if "inplace operation" in str(error):
+            raise Refusal("it changes in place a value that backward needs", "make a new tensor") from None
+        return {}  # some operations, such as `//`, have no derivative
+
+
 def record(step: Step, run: int, backward: bool = False) -> Recording:
     random, inputs = torch.Generator().manual_seed(0), list[Tensor]()
     for number, (shape, dtype) in enumerate(zip(step.shapes, step.dtypes, strict=True)):
@@ -250,9 +268,7 @@ def record(step: Step, run: int, backward: bool = False) -> Recording:
                 raise in_place()
             recorder.recording = False
             if backward and recorder.valid:
-                found = {}
-                with suppress(RuntimeError):  # some operations, such as `//`, have no derivative
-                    found = {i: _unwrapped(d) for i, d in gradients([*outputs, *state], wrapped).items()}
+                found = _gradients_if_any([*outputs, *state], wrapped)
     except Refusal as refusal:
         raise refusal.at(probe.origin) from None
     except Exception as error:  # any of torch's operations may raise anything

@@ -4,6 +4,7 @@ An integer that differs between them is a product of the batch size and the sour
 says of which. A number that is read at each call shows as its two markers. Anything else must be the same.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Recording, refs
-from rnnlg_cuda.scan.frontend.step import PROBES, Number, Step
+from rnnlg_cuda.scan.frontend.step import PROBES, Number, Step, Test
 from rnnlg_cuda.scan.refusal import Unsteady
 from rnnlg_cuda.scan.sizes import BATCH, SOURCES, Shape, evaluate
 
@@ -35,7 +36,7 @@ class Template(NamedTuple):
     outputs: list[int]
     ends: list[int]
     batch: int  # its size, or the symbol
-    conditions: int  # how many of the outputs are
+    paths: Sequence[Sequence[Test]]  # the last outputs are their conditions
 
 
 def _size(first: int, second: int) -> int | None:
@@ -101,5 +102,5 @@ def template(step: Step, first: Recording, second: Recording) -> Template:
         first.outputs,
         first.ends,
         step.shapes[step.xs][0],
-        sum(map(len, step.paths)),
+        step.paths,
     )

@@ -1,6 +1,7 @@
 """A person's cell as it was traced once, with the guards that say when that trace still holds."""
 
 from collections.abc import Callable, Collection, Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -62,25 +63,30 @@ class Variant:
     """`refusal` says why it has no kernel. It has no guards either if Dynamo stopped on the way."""
 
     def __init__(self, given: Arguments, changing: Collection[str], make: Callable[[Step], Kernel]) -> None:
-        self.pattern, self.refusal = pattern(given), None
+        self.pattern = pattern(given)
+        self.refusal: str | None = None
         scope, stand_ins = given.scope, iter(_stand_ins(given))
         scope = scope | {
             name: trees.with_tensors(scope[name], stand_ins) for name in ("x", "state", "context")
         }
-        captured = dynamo.capture(scope, changing)
-        if (
-            captured.check is None and changing
-        ):  # Dynamo cannot do with a symbol all that it can with a number
-            captured = dynamo.capture(scope, ())
-        self.captured = captured
-        try:
-            if isinstance(captured.program, Refusal):
-                raise captured.program
-            self.choice, self.kernel = most_general(captured.program, make)
-        except Refusal as refusal:
-            self.refusal = str(refusal)
-            return
-        program, symbols = captured.program, [*captured.sizes, *captured.symbols]
+        for symbols in (changing, ())[
+            : 1 + bool(changing)
+        ]:  # not all that works with a number does with a symbol
+            self.captured = captured = dynamo.capture(scope, symbols)
+            try:
+                if isinstance(captured.program, Refusal):
+                    raise captured.program
+                self.choice, self.kernel = most_general(captured.program, make)
+            except Refusal as refusal:
+                self.refusal = str(refusal)
+            else:
+                self.refusal = None
+                self._prepare(captured, captured.program)
+                return
+
+    def _prepare(self, captured: dynamo.Captured, program: Program) -> None:
+        symbols = [*captured.sizes, *captured.symbols]
+        self.latest = program.reordered and trees.from_outline(program.reordered, repeat(None))
         self.outline, self.output_dtypes = program.outline, program.output_dtypes
         self._reached = self._getter(captured.sources)
         self._read_numbers = self._getter(captured.symbols.values())
@@ -133,7 +139,15 @@ class Variant:
                 numbers, last = found
             tensors = call.tensors + self._reached(call.scope)
             return Found(
-                self.kernel, sizes, tensors, numbers, self.outline, self.output_dtypes, last, overwrites
+                self.kernel,
+                sizes,
+                tensors,
+                numbers,
+                self.outline,
+                self.output_dtypes,
+                last,
+                overwrites,
+                self.latest,
             )
 
         return read

@@ -18,9 +18,10 @@ from rnnlg_cuda.scan.frontend.template import Template
 from rnnlg_cuda.scan.graph import elementwise, linalg, moving, paths, reducing
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.elementwise import DTYPES, NARROW_FLOATS, converted, detach, type_of
+from rnnlg_cuda.scan.graph.linearity import is_linear
 from rnnlg_cuda.scan.graph.nodes import Node
 from rnnlg_cuda.scan.graph.rows import OneRow, for_one_row
-from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule
+from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule, not_by_rows
 from rnnlg_cuda.scan.sizes import Shape
 
 RULES = elementwise.RULES | moving.RULES | reducing.RULES | linalg.RULES
@@ -65,12 +66,19 @@ def lower(template: Template) -> Lowered:
                 "start it in the dtype that it becomes",
             )
     outputs = [work.operand(number) for number in template.outputs]
-    count = len(outputs) - template.conditions
+    count = len(outputs) - sum(map(len, template.paths))
+    # An assertion counts only on its own path, so it can share the joined graph's work.
+    tests = [
+        (work.stand_ins[path] if test.error else {})
+        for path, tests in enumerate(template.paths)
+        for test in tests
+    ]
+    conditions = [g.substituted([x], new)[0] for x, new in zip(outputs[count:], tests, strict=True)]
     graph = for_one_row(
         [work.operand(number) for number in template.state],
         [work.operand(number) for number in template.ends],
         outputs[:count],
-        paths.unchecked(outputs[count:]),
+        paths.unchecked(conditions),
         template.batch,
         xs=template.xs,
         with_rows=work.with_rows,
@@ -87,7 +95,7 @@ def lower(template: Template) -> Lowered:
 
 def _without_repeats(template: Template) -> Iterator[Operation]:
     """Each path has its own record of the work that they share. A repeat becomes an alias of the first."""
-    if not any(operation.op == "choice" for operation in template.operations):
+    if len(template.paths) == 1:
         yield from template.operations
         return
     first: dict[str, list[int]] = {}
@@ -115,6 +123,7 @@ class _Lowering:
         self.each_step: list[Operation] = []
         self.scalars: dict[Any, Node] = {}
         self.chosen: list[Node] = []  # the results, whichever path is taken
+        self.stand_ins: list[dict[Node, Node]] = [{}]
         self.ramps: set[int] = set()  # values that are `arange(n)` in some shape
         self.with_rows = set(template.with_rows)
         self.transposes: dict[int, int] = {}
@@ -139,9 +148,9 @@ class _Lowering:
 
     def scalar(self, value: float | Number) -> Node:
         """An input, so that a new temperature or rate compiles nothing."""
-        known = isinstance(value, Number) and self.scalars.get(value)
-        if known:
-            return known
+        # Two floats that happen to be equal stay apart, unless they may be one that each path has met.
+        if value in self.scalars and (isinstance(value, Number) or len(self.template.paths) > 1):
+            return self.scalars[value]
         number = len(self.template.shapes)
         self.template.shapes.append(())
         self.template.dtypes.append(
@@ -178,9 +187,11 @@ class _Lowering:
         elif name == "choice":
             place, path, options = operation.args
             if not self.chosen:
-                self.chosen = paths.joined(self.scalar(path), self.argument(options, name))
+                self.chosen, self.stand_ins = paths.joined(self.scalar(path), self.argument(options, name))
             self.nodes[operation.results[0]] = self.chosen[place]
         elif name == "custom" and operation.args[4].number not in self.nodes:  # on weights alone
+            if not is_linear(self.once, operation.args[4], operation.args[5]):
+                raise not_by_rows()
             self.add_once(name, operation._replace(args=operation.args[:3]), given)
         elif name in ("seed", "custom") and any(number in self.nodes for number in given):
             self.add_derivative(name, operation)

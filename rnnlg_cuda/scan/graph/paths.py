@@ -10,13 +10,17 @@ from rnnlg_cuda.scan.graph.nodes import FLOAT, Node, where
 WITH_A_TABLE = ("matmul", "gather")  # whose weight must stay an input, the same for every row
 
 
-def joined(path: Node, results: Sequence[Sequence[Node]]) -> list[Node]:
-    """`results` are each path's."""
-    found = list(results[0])
+def joined(path: Node, results: Sequence[Sequence[Node]]) -> tuple[list[Node], list[dict[Node, Node]]]:
+    """`results` are each path's. With, for each path, the nodes that stand for its own while it is taken."""
+    found, stand_ins = list(results[0]), [dict[Node, Node]()]
     for number, own in enumerate(results[1:], 1):
         choice = _Choice(g.equal(path, number), own, found)
         found = [choice.between(a, b) for a, b in zip(own, found, strict=True)]
-    return found
+        first, second = (choice.stand_ins(side) for side in (0, 1))
+        stand_ins = [second | {x: second.get(y, y) for x, y in earlier.items()} for earlier in stand_ins] + [
+            first
+        ]
+    return found, stand_ins
 
 
 class _Choice:
@@ -26,6 +30,11 @@ class _Choice:
         common = set(g.ordered(first)).intersection(g.ordered(second))
         self.condition, self.sides = condition, (_Gate(condition, common), _Gate(~condition, common))
         self.made: dict[tuple[Node, Node], Node] = {}
+
+    def stand_ins(self, side: int) -> dict[Node, Node]:
+        gate = self.sides[side]
+        found = gate.made | {pair[side]: made for pair, made in self.made.items()}
+        return {x: made for x, made in found.items() if x.args and x not in gate.common}
 
     def between(self, a: Node, b: Node) -> Node:
         if a is b:
@@ -48,10 +57,9 @@ def _are_alike(a: Node, b: Node) -> bool:
         return False
     if [(x.shape, x.dtype) for x in a.args] != [(x.shape, x.dtype) for x in b.args]:
         return False
-    # Only a value with rows can be chosen: a choice between two weights would make one for each row.
-    return all(
-        x is y or min(x.kind, y.kind) > SHARED or x.size == 1 for x, y in zip(a.args, b.args, strict=True)
-    )
+    # A choice between two weights would make one for each row.
+    pairs = zip(a.args, b.args, strict=True)
+    return a.op not in WITH_A_TABLE or all(x is y or max(x.kind, y.kind) > SHARED for x, y in pairs)
 
 
 class _Gate:

@@ -16,7 +16,7 @@ from rnnlg_cuda.kernels.signatures.scan import ROW, SHARED, STATE, TOKEN, WEIGHT
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.moving import unsqueezed
 from rnnlg_cuda.scan.graph.nodes import FLOAT, Fault, Node
-from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, mixes_rows, no_rule
+from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, mixes_rows, no_rule, not_by_rows
 from rnnlg_cuda.scan.sizes import BATCH, Shape, varies
 
 MOST_PRODUCTS = 16  # into which one product of stacks is split
@@ -256,6 +256,10 @@ class _Cutting:
                 return g.node("seed", (), shape, (x.detail, rows), x.dtype)
             case "open_custom":
                 value, seed, *rest = args
+                if max(arg.kind for arg in (value, *rest[: len(rest) // 2])) < TOKEN or (
+                    rows is None and self.B != 1
+                ):
+                    raise not_by_rows()
                 shares = rest[len(rest) // 2 :]
                 if any(y.op == "seed" and y is not seed for y in g.ordered(shares)):
                     raise mixes_rows()

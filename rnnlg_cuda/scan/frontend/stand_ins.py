@@ -1,0 +1,89 @@
+"""What a trace must not be allowed to learn from its stand-in tensors, or from being a trace.
+
+A stand-in has its argument's shape and dtype. Whether it wants a gradient, and which other tensor it is, may
+differ at each step of the real loop.
+"""
+
+import dis
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.source import AttrSource
+from torch._dynamo.variables import AutogradFunctionVariable, ConstantVariable, TensorVariable
+from torch._dynamo.variables.builder import VariableBuilder
+
+from rnnlg_cuda.scan.frontend.causes import NOT_THEIRS, origin_of
+from rnnlg_cuda.scan.refusal import Refusal
+
+ARGUMENTS = ("L['x']", "L['state']", "L['context']")  # how their sources begin
+OF_AUTOGRAD = ("requires_grad", "grad_fn", "is_leaf")
+ASKING_IF_TRACED = (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
+
+
+def _is_theirs(tx: Any) -> bool:
+    return not tx.f_code.co_filename.startswith(NOT_THEIRS) and "einops" not in tx.f_code.co_filename
+
+
+def not_traced(own: Callable[..., Any]) -> Callable[..., Any]:
+    """The handler for `is_compiling`, which in the loop is false."""
+    return lambda function, tx: ConstantVariable.create(False) if _is_theirs(tx) else own(function, tx)
+
+
+class Watch:
+    """Looks at three of Python's instructions, in the person's own code."""
+
+    def __init__(self) -> None:
+        self.refusal: Refusal | None = None
+
+    def table(self, own: list[Any]) -> list[Any]:
+        table = list(own)
+        for name, look in (("LOAD_ATTR", self._read), ("STORE_ATTR", self._write), ("IS_OP", self._compare)):
+
+            def handler(tx: Any, instruction: Any, look: Any = look) -> None:
+                if not (_is_theirs(tx) and look(tx, instruction.argval)):
+                    own[instruction.opcode](tx, instruction)
+
+            table[dis.opmap[name]] = handler
+        return table
+
+    def _refuse(self, reason: str, edit: str) -> None:
+        origin = origin_of("", torch._guards.TracingContext.extract_stack())
+        self.refusal = self.refusal or Refusal(reason, edit, origin)
+
+    def _read(self, tx: Any, name: str) -> bool:
+        """True if it has put the value on the stack itself."""
+        owner = tx.stack[-1].realize()
+        may_ask = tx.f_code.co_varnames[:1] == ("ctx",)  # a Function asks whether it need save anything
+        if isinstance(owner, TensorVariable) and name in OF_AUTOGRAD and not (may_ask or _is_guarded(owner)):
+            self._refuse(
+                f"it asks a tensor for its {name}", "ask `self.training` or `torch.is_grad_enabled()`"
+            )
+        # Dynamo cannot read a Function's class attributes, where surrogate gradients often keep their slope.
+        if isinstance(owner, AutogradFunctionVariable) and owner.source is not None:
+            value = getattr(owner.fn_cls, name, None)
+            if isinstance(value, int | float | str | torch.Tensor):
+                tx.stack[-1] = VariableBuilder(tx, AttrSource(owner.source, name))(value)
+                return True
+        return False
+
+    def _write(self, tx: Any, name: str) -> bool:
+        if isinstance(tx.stack[-1].realize(), TensorVariable):
+            self._refuse(
+                f"it sets a tensor's {name}", "make a new tensor, and keep anything else in the state"
+            )
+        return False
+
+    def _compare(self, tx: Any, _: Any) -> bool:
+        pair = [variable.realize() for variable in tx.stack[-2:]]
+        if (
+            all(isinstance(t, TensorVariable) for t in pair)
+            and pair[0] is not pair[1]
+            and not all(map(_is_guarded, pair))
+        ):
+            self._refuse("it asks whether two tensors are the same one", "pass that in as a flag")
+        return False
+
+
+def _is_guarded(tensor: Any) -> bool:
+    return tensor.source is not None and not tensor.source.name.startswith(ARGUMENTS)

@@ -15,7 +15,7 @@ from rnnlg_cuda.scan import loop
 from rnnlg_cuda.scan.binding import bind
 from rnnlg_cuda.scan.emitters import cpp, cuda
 from rnnlg_cuda.scan.frontend.record import DRAWS
-from rnnlg_cuda.scan.frontend.step import Step
+from rnnlg_cuda.scan.frontend.step import Step, as_floats
 from rnnlg_cuda.scan.frozen import PackedWeights
 from rnnlg_cuda.scan.graph.interpret import interpret
 from rnnlg_cuda.scan.inputs import Inputs, shaped
@@ -92,6 +92,8 @@ class Kernel:
     ) -> Call:
         """Does the work ahead of the loop. `tensors` are the step's, but with x as (T,B,·)."""
         T, reverse, lengths, resets = order
+        if self.step.complex:
+            tensors = [as_floats(t) if i in self.step.complex else t for i, t in enumerate(tensors)]
         if self._masked and lengths is not None:
             tensors = [
                 *(loop.without_padding(x, order) for x in tensors[: self.step.xs]),

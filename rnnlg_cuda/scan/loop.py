@@ -259,7 +259,10 @@ def converted(results: Any, output_dtypes: Sequence[torch.dtype], state: Sequenc
     if torch.is_autocast_enabled(device):
         lowered = [torch.get_autocast_dtype(device)] * len(output_dtypes) + [torch.float32] * len(state)
         dtypes = [low if own.is_floating_point else own for own, low in zip(dtypes, lowered, strict=True)]
-    return [t if t.dtype == dtype else t.to(dtype) for t, dtype in zip(results, dtypes, strict=False)]
+    pairs = zip(results, dtypes, strict=False)
+    return [
+        t if t.dtype == to else torch.view_as_complex(t) if to.is_complex else t.to(to) for t, to in pairs
+    ]
 
 
 def output_tensors(output: Any) -> list[Tensor]:

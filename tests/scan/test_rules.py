@@ -119,6 +119,7 @@ OPERATIONS = [
     lambda a, b: F.conv2d(a.view(-1, 2, 3, 3), learnt(a, 3, 2, 2, 3), None, (2, 1), (1, 2), (1, 2)),
     lambda a, b: torch.linalg.inv(square(a).flip(1)) + torch.linalg.solve(square(b), grid(a)[..., :3]),
     lambda a, b: torch.linalg.cholesky(square(a)) + torch.linalg.solve(square(a), b[:, :3])[..., None],
+    lambda a, b: a.hypot(b + 0.2) + torch.complex(a, b).conj().imag,
     assigned,
     put,
 ]

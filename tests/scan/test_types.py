@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from rnnlg_cuda import nn
-from tests.support.scan import Cell, check
+from rnnlg_cuda import nn, ops
+from tests.support.scan import Cell, check, flat
 
 INTEGERS = [
     0,
@@ -150,6 +150,32 @@ def test_every_pair_of_hard_values(operations, values, tolerance, emitter):
         torch.testing.assert_close(
             ours[0], operation(a[0], b[0]), **slack, equal_nan=True, msg=lambda m, n=number: f"{n}: {m}"
         )
+
+
+def test_complex_numbers(emitter):
+    def step(s, x, h):
+        decay = torch.exp(torch.complex(-s.rates.exp(), s.turns))
+        h = decay * h + x.to(h.dtype) @ s.weight + 0.5j
+        first, second = (h / (h.conj() * h + 2) - torch.polar(h.abs(), h.angle() * 2)).chunk(2, dim=1)
+        mixed = torch.where(x[:, :1] > 0, (first + 9).log(), (1 - second * 0.1).exp())
+        return (torch.cat([mixed, mixed.sum(1, True)], dim=1), (h @ s.weight.T).real), h
+
+    learnt = {
+        "rates": torch.randn(6),
+        "turns": torch.randn(6),
+        "weight": torch.randn(5, 6, dtype=torch.cfloat) / 3,
+    }
+    layer = nn.Scan(Cell(step, **{name: torch.nn.Parameter(t) for name, t in learnt.items()})).to(
+        emitter.device
+    )
+    x, h = torch.randn(4, 3, 5).to(emitter.device), torch.randn(3, 6, dtype=torch.cfloat).to(emitter.device)
+    found = []
+    for mode in ("fused", "eager"):
+        with ops.use_backend(mode):
+            results = flat(layer(x.requires_grad_(), h.requires_grad_(), lengths=[4, 0, 2]))
+        loss = sum((y * (1 + 2j)).real.sin().sum() for y in results)
+        found.append([*results, *torch.autograd.grad(loss, [x, h, *layer.parameters()])])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
 def test_tokens_and_flags_in_the_state(emitter):

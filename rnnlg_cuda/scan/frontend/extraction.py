@@ -133,6 +133,13 @@ def extract(
         end.outlines != endings[0].outlines for end in endings
     ):
         raise by_values()
+    if any(
+        _example(a).dtype.is_complex != _example(b).dtype.is_complex
+        for a, b in zip(_nodes(old), _nodes(endings[0].new), strict=False)
+    ):
+        raise Refusal(
+            "a part of its state starts real and becomes complex, or the reverse", "start it as it becomes"
+        )
     given, context = _nodes([*xs, *old]), _nodes(others)
     nodes = {node: number for number, end in enumerate(endings) for node in end.nodes}  # and its path
     parts = [(_nodes(end.outputs), _nodes(end.new), [node for node, _ in end.decided]) for end in endings]

@@ -13,7 +13,7 @@ from torch.fx.node import map_aggregate
 
 from rnnlg_cuda.scan.frontend.custom import STRAIGHT_THROUGH, Custom
 from rnnlg_cuda.scan.frontend.record import by_values, out_of_sight
-from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test
+from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test, as_floats
 from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule
 from rnnlg_cuda.scan.sizes import BATCH, SOURCES
 
@@ -161,10 +161,14 @@ class Program:
         if not all(size.is_Atom for shape in shapes for size in shape):
             raise Unsteady("one of its sizes is made from another")
         path = [Number(len(numbers), whole=True, stepping=True)] * (len(self.paths) > 1)
+        dtypes = list(self.dtypes)
+        paired = [i for i in range(self.xs + self.states) if dtypes[i].is_complex]
+        for i in paired:
+            shapes[i], dtypes[i] = (*shapes[i], sympy.Integer(2)), dtypes[i].to_real()
         step = Step(
-            _Run(calls, self.paths, len(shapes), free, *path),
+            _Run(calls, self.paths, len(shapes), paired, free, *path),
             [tuple(_in_terms_of(size, free) for size in shape) for shape in shapes],
-            self.dtypes,
+            dtypes,
             self.xs,
             self.states,
             self.arguments,
@@ -173,6 +177,7 @@ class Program:
             [*numbers.values(), *path],
             self.constant,
             [path.tests for path in self.paths],
+            paired,
         )
         rows = [symbol for symbol, prime in free.items() if prime == BATCH]
         conditions = [sympy.Eq(symbol, value, evaluate=False) for symbol, value in constants.items()]
@@ -215,6 +220,7 @@ class _Run:
     calls: list[Call]
     paths: list[Path]
     tensors: int
+    complex: list[int]
     free: dict[sympy.Symbol, int]
     path: Number | None = None  # which to take
 
@@ -230,7 +236,9 @@ class _Run:
         )
 
     def __call__(self, tensors: Sequence[Tensor], probe: Probe) -> tuple[list[Tensor], list[Tensor]]:
-        values: list[Any] = list(tensors)
+        values: list[Any] = [
+            torch.view_as_complex(t) if i in self.complex else t for i, t in enumerate(tensors)
+        ]
         sizes = {symbol: probe.sizes[prime] for symbol, prime in self.free.items()}
 
         def filled(value: Any) -> Any:
@@ -274,7 +282,9 @@ class _Run:
                     )
                 if call.origin.name in MAY_COPY and (values[-1] is args[0] or values[-1]._is_view()):
                     uncopied.append(values[-1])
-        options = [[values[slot.number] for slot in (*path.outputs, *path.ends)] for path in self.paths]
+        options = [
+            [as_floats(values[slot.number]) for slot in (*path.outputs, *path.ends)] for path in self.paths
+        ]
         results, count = options[0], len(self.paths[0].outputs)
         if self.path is not None:
             if any(

@@ -152,6 +152,8 @@ class _Recorder(TorchDispatchMode):
         """Rewrites a random operation over three plain ones."""
         if generator is not None or (name, overload) not in REWRITTEN:
             raise no_rule("{} with a generator" if generator is not None else "{}")
+        if any(getattr(t, "dtype", t) == torch.complex64 for t in (like, named.get("dtype"))):
+            raise no_rule("{} on complex numbers")
         source, finish = REWRITTEN[name, overload]
         shapes = [t.shape for t in (like, *rest) if isinstance(t, Tensor)]
         shape = (
@@ -222,6 +224,8 @@ REWRITTEN: dict[tuple[str, str], tuple[str, Callable[..., Tensor]]] = {
 
 def _stand_in(shape: Shape, dtype: torch.dtype, random: torch.Generator, is_weight: bool) -> Tensor:
     """Positive, which suits logarithms and variances, but for weights. Integers are 1."""
+    if dtype.is_complex:
+        return torch.complex(*(_stand_in(shape, dtype.to_real(), random, is_weight) for _ in range(2)))
     drawn = torch.rand(shape, generator=random, dtype=torch.float32)
     if dtype.is_floating_point:
         return ((2 * drawn - 1) * max(shape[-1], 1) ** -0.5 if is_weight else drawn + 0.1).to(dtype)
@@ -260,7 +264,9 @@ def record(step: Step, run: int, backward: bool = False) -> Recording:
         with recorder, _functional(), modes.tracing_a_cell():
             wrapped = [torch._to_functional_tensor(t) for t in inputs]
             for number, tensor in enumerate(wrapped):
-                tensor.requires_grad_(tensor.is_floating_point() and number not in step.constant)
+                tensor.requires_grad_(
+                    (tensor.is_floating_point() or tensor.is_complex()) and number not in step.constant
+                )
             with Substituting(step.widened):
                 outputs, state = step.function(wrapped, probe)
             results = [[recorder.ref(_unwrapped(t)).number for t in part] for part in (outputs, state)]

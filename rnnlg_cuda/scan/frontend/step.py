@@ -68,17 +68,23 @@ class Step(NamedTuple):
     constant: Sequence[int] = ()  # tensors that want no gradient, such as buffers
     # Each way through it. Its last outputs are their conditions, and its last number says which one to take.
     paths: Sequence[Sequence[Test]] = ((),)
+    complex: Sequence[int] = ()  # those of x and the state that are, which it takes and gives as floats (·,2)
 
     def sizes(self, shapes: Sequence[Sequence[int]]) -> Values | None:
         """What the symbols stand for, if these fit. They may be those of the first few tensors."""
         sizes: dict[int, int] = {}
-        for symbolic, real in zip(self.shapes, shapes, strict=False):
+        for number, (symbolic, given) in enumerate(zip(self.shapes, shapes, strict=False)):
+            real = (*given, 2) if number in self.complex else given
             if len(symbolic) != len(real):
                 return None
             for symbol, size in zip(symbolic, real, strict=True):
                 if size != (sizes.setdefault(symbol, size) if symbol in SYMBOLS else symbol):
                     return None
         return sizes
+
+
+def as_floats(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def is_widened(state: Sequence[Tensor], autocast: bool) -> bool:

@@ -39,7 +39,7 @@ def _stand_ins(given: Arguments) -> list[Tensor]:
     """They want gradients, as the state does from the second step on."""
     made = []
     for tensor, shape, free in zip(given.tensors, given.shapes, pattern(given), strict=True):
-        wanted = torch.is_grad_enabled() and tensor.is_floating_point()
+        wanted = torch.is_grad_enabled() and (tensor.is_floating_point() or tensor.is_complex())
         blank = torch.empty(shape, dtype=tensor.dtype, device=tensor.device, requires_grad=wanted)
         made.append(blank.clone() if wanted else blank)  # a leaf could not be changed in place
         torch._dynamo.maybe_mark_dynamic(made[-1], [axis for axis, size in enumerate(free) if size is None])

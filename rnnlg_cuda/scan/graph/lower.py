@@ -15,8 +15,10 @@ from rnnlg_cuda.kernels.signatures.scan import SHARED, STATE, TOKEN
 from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Ref, refs
 from rnnlg_cuda.scan.frontend.step import Number
 from rnnlg_cuda.scan.frontend.template import Template
+from rnnlg_cuda.scan.graph import complex as complex_numbers
 from rnnlg_cuda.scan.graph import elementwise, linalg, moving, paths, reducing
 from rnnlg_cuda.scan.graph import nodes as g
+from rnnlg_cuda.scan.graph.complex import Complex
 from rnnlg_cuda.scan.graph.elementwise import DTYPES, NARROW_FLOATS, converted, detach, type_of
 from rnnlg_cuda.scan.graph.linearity import is_linear
 from rnnlg_cuda.scan.graph.nodes import Node
@@ -24,7 +26,10 @@ from rnnlg_cuda.scan.graph.rows import OneRow, for_one_row
 from rnnlg_cuda.scan.refusal import Origin, Refusal, Unsteady, no_rule, not_by_rows
 from rnnlg_cuda.scan.sizes import Shape
 
+aten = torch.ops.aten
 RULES = elementwise.RULES | moving.RULES | reducing.RULES | linalg.RULES
+RULES["_neg_view"] = Node.__neg__  # as in the imaginary part of a conjugate
+COMPLEX_RULES = complex_numbers.rules(RULES)
 MOST_OPERATIONS = 2000
 # Their floats choose the code. All others are read at run time, and may change with no compiling.
 LITERAL = ("linalg_vector_norm", "var", "std", "var_mean", "std_mean")
@@ -113,7 +118,7 @@ def _without_repeats(template: Template) -> Iterator[Operation]:
         for number, original in zip(operation.results, earlier, strict=True):
             same[number] = original
             if number in template.outputs:
-                yield Operation(torch.ops.aten.alias.default, (Ref(original),), {}, [number])
+                yield Operation(aten.alias.default, (Ref(original),), {}, [number])
 
 
 class _Lowering:
@@ -124,11 +129,12 @@ class _Lowering:
         self.scalars: dict[Any, Node] = {}
         self.chosen: list[Node] = []  # the results, whichever path is taken
         self.stand_ins: list[dict[Node, Node]] = [{}]
+        self.parts: dict[int, Complex] = {}  # of the complex values that are made once a call
         self.ramps: set[int] = set()  # values that are `arange(n)` in some shape
         self.with_rows = set(template.with_rows)
         self.transposes: dict[int, int] = {}
         self.origins: dict[Node, Origin | None] = {}
-        self.nodes = {number: self.input(TOKEN, number) for number in template.xs}
+        self.nodes: dict[int, Any] = {number: self.input(TOKEN, number) for number in template.xs}
         self.nodes |= {number: self.input(STATE, number) for number in template.state}
 
     def shape(self, number: int) -> Shape:
@@ -143,18 +149,32 @@ class _Lowering:
             raise Refusal(f"it computes in {dtype}", "use float32, or convert before the loop")
         return g.node("input", shape=shape, detail=(kind, number), dtype=type_of(dtype))
 
-    def operand(self, number: int) -> Node:
+    def operand(self, number: int) -> Any:
+        if number not in self.nodes and self.template.dtypes[number] == torch.complex64:
+            if number not in self.parts:
+                self.parts[number] = Complex(
+                    *(self.part(number, op) for op in (aten.real.default, aten.imag.default))
+                )
+            return self.parts[number]
         return self.nodes.get(number) or self.input(SHARED, number)
+
+    def new_value(self, shape: Shape, dtype: torch.dtype) -> int:
+        self.template.shapes.append(shape)
+        self.template.dtypes.append(dtype)
+        return len(self.template.shapes) - 1
+
+    def part(self, number: int, op: Any) -> Node:
+        made = self.new_value(self.shape(number), torch.float32)
+        self.add_once("part", Operation(op, (Ref(number),), {}, [made]), [number])
+        return self.input(SHARED, made)
 
     def scalar(self, value: float | Number) -> Node:
         """An input, so that a new temperature or rate compiles nothing."""
         # Two floats that happen to be equal stay apart, unless they may be one that each path has met.
         if value in self.scalars and (isinstance(value, Number) or len(self.template.paths) > 1):
             return self.scalars[value]
-        number = len(self.template.shapes)
-        self.template.shapes.append(())
-        self.template.dtypes.append(
-            torch.int64 if isinstance(value, Number) and value.whole else torch.float32
+        number = self.new_value(
+            (), torch.int64 if isinstance(value, Number) and value.whole else torch.float32
         )
         stepping = isinstance(value, Number) and value.stepping
         (self.each_step if stepping else self.once).append(Operation("scalar", (value,), {}, [number]))
@@ -196,13 +216,16 @@ class _Lowering:
         elif name in ("seed", "custom") and any(number in self.nodes for number in given):
             self.add_derivative(name, operation)
         elif stepping or any(number in self.nodes for number in given):
-            self.add_to_graph(name, operation)
+            is_complex = torch.complex64 in [self.template.dtypes[n] for n in (*given, *operation.results)]
+            (self.add_complex if is_complex else self.add_to_graph)(name, operation)
         else:
             self.add_once(name, operation, given)
 
     def add_derivative(self, name: str, operation: Operation) -> None:
         """Until `rows` closes it, a custom node holds its value, its seed, its arguments and their shares."""
         (result,) = operation.results
+        if any(self.template.dtypes[number].is_complex for number in refs(operation)):
+            raise no_rule("{} on complex numbers")
         if name == "seed":
             self.nodes[result] = g.node("seed", (), self.shape(result), result, g.FLOAT)
             return
@@ -233,6 +256,29 @@ class _Lowering:
         if from_zero or (name in KEEP_A_RAMP and given[0] in self.ramps):
             self.ramps.update(operation.results)
 
+    def add_complex(self, name: str, operation: Operation) -> None:
+        dtypes = [self.template.dtypes[number] for number in operation.results]
+        if name not in COMPLEX_RULES or not {torch.complex64, torch.float32}.issuperset(dtypes):
+            raise no_rule("{} on complex numbers")
+        try:
+            named = {key: self.argument(value, name) for key, value in operation.kwargs.items()}
+            found = COMPLEX_RULES[name](*self.argument(operation.args, name), **named)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise no_rule("this form of {} on complex numbers") from error
+        for number, value in zip(
+            operation.results, found if isinstance(found, list) else [found], strict=True
+        ):
+            parts = [self.fitted(part, number, torch.float32) for part in complex_numbers.lift(value)]
+            parts = [self.noted(part, operation) for part in parts]
+            self.nodes[number] = Complex(*parts) if self.template.dtypes[number].is_complex else parts[0]
+
+    def noted(self, x: Node, operation: Operation) -> Node:
+        """As the operation's result, which refusals can trace to the person's line."""
+        x = x if operation.tracked else detach(x)
+        for made in g.ordered([x], self.origins.__contains__):
+            self.origins.setdefault(made, operation.origin)
+        return x
+
     def add_to_graph(self, name: str, operation: Operation) -> None:
         if name not in RULES:
             raise no_rule()
@@ -260,17 +306,14 @@ class _Lowering:
         values = found if isinstance(found, list | tuple) else [found]
         for number, value in zip(operation.results, values, strict=False):
             alike = all(dtypes[given] == dtypes[number] for given in refs(operation))
-            x = self.fitted(value, number, moved=alike and name in moving.RULES)
-            self.nodes[number] = x if operation.tracked else detach(x)
-            for made in g.ordered([self.nodes[number]], self.origins.__contains__):
-                self.origins.setdefault(made, operation.origin)
+            x = self.fitted(value, number, dtypes[number], moved=alike and name in moving.RULES)
+            self.nodes[number] = self.noted(x, operation)
         for number in operation.results:  # a by-product that no rule gives, such as attention's normaliser
             self.nodes.setdefault(number, g.node("missing", shape=self.shape(number), dtype=g.FLOAT))
 
-    def fitted(self, value: g.Operand, number: int, moved: bool) -> Node:
+    def fitted(self, value: g.Operand, number: int, dtype: torch.dtype, moved: bool = False) -> Node:
         """A value that was only `moved` needs no rounding, unless others were put in beside it."""
-        shape, dtype = self.shape(number), self.template.dtypes[number]
-        x = g.lift(value)
+        shape, x = self.shape(number), g.lift(value)
         x = x if moved and x.op in ("arrange", "slice", "reshape") else converted(x, dtype)
         x = g.cast(x, type_of(dtype))
         return g.reshape(x, shape) if x.size == math.prod(shape) else g.broadcast(x, shape)

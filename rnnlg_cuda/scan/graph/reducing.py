@@ -115,6 +115,13 @@ def _root(square: Node) -> Node:
     return where(equal(square, 0), 0, sqrt(where(equal(square, 0), 1, square)))
 
 
+def hypot(a: Node, b: Node) -> Node:
+    """Scaled, so that the squares neither overflow nor vanish."""
+    top = detach(maximum(magnitude(a), magnitude(b)))
+    scale = where(equal(top, 0) | equal(top, math.inf), 1, top)
+    return _root((a / scale) * (a / scale) + (b / scale) * (b / scale)) * scale
+
+
 def _norm(x: Node, ord: float = 2, dim: Axes = None, keepdim: bool = False) -> Node:
     if ord < 1:
         raise no_rule(f"a norm of order {ord}")
@@ -263,6 +270,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, dim, _: _shifted(x, dim) - log(_sum(exp(_shifted(x, dim)), dim)),
     "cumsum": lambda x, dim: g.cumsum(x, axes_of(x, dim)[0]),
     "glu": _glu,
+    "hypot": hypot,
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,

@@ -75,7 +75,7 @@ class Scan(Freezable):
             return self._refusing_to_train(x, state, *context, lengths=lengths, resets=resets, steps=steps)
         x, state, T, like = self._checked(x, state, steps)
         order = loop.Order(T, self.reverse, *self._per_row(lengths, resets, T, like))
-        if order.lengths is not None and context:
+        if order.lengths is not None and context and not isinstance(self, BuiltInScan):
             context = loop.without_empty_rows(context, order.lengths)
         if not torch.compiler.is_compiling():
             output, last, cause = modes.out_of_dynamos_sight(self._run, x, state, context, order)
@@ -155,6 +155,10 @@ class Scan(Freezable):
     def _ending_in_python(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
         """The cell's own last step leaves its attributes as the whole loop would."""
         cell, x, state, context, emit = given.scope.values()
+        if (
+            found.last is not None and order.lengths is not None
+        ):  # the rows' last steps would each need their own
+            return "it sets attributes and has a number in its state. To fuse it, keep that in a tensor"
         steps = loop.Loop(given.tensors[: given.xs], trees.leaves(state), order)
         if order.T > 1:
             xs, first, fewer = steps.all_but_the_last()
@@ -176,7 +180,10 @@ class Scan(Freezable):
             results.append(Scan.forward(self, *arguments, **named))
             return trees.tensors_in(results)
 
-        tensors = self._guarded(flat, *trees.tensors_in(arguments))
+        unseen = torch.empty(
+            0, requires_grad=not isinstance(self.cell, torch.nn.Module)
+        )  # a function's weights
+        tensors = self._guarded(flat, unseen, *trees.tensors_in(arguments))
         return trees.with_tensors(results[0], iter(tensors))
 
     def _matrices(self) -> Matrices:

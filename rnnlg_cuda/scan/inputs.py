@@ -107,7 +107,9 @@ class Inputs:
         with torch.inference_mode(False):
             dtype = self.template.dtypes[key]
             made = (
-                value.to(like.device) if isinstance(value, Tensor) else like.new_full((), value, dtype=dtype)
+                value.to(like.device)
+                if isinstance(value, Tensor)
+                else like.new_full((), value, dtype=torch.float64).to(dtype)
             )
         capturing = like.is_cuda and torch.cuda.is_current_stream_capturing()
         if type(like) is Tensor and not capturing:  # not while `torch.compile` traces with fake tensors

@@ -120,7 +120,7 @@ def without_padding(x: Tensor, order: Order) -> Tensor:
 
 
 def without_empty_rows(context: Any, lengths: Tensor) -> Any:
-    """A row of no steps may have a context that is all masked, zero or NaN. It gets the longest row's."""
+    """A row of no steps may have a context that is all masked, or NaN. It gets the longest row's."""
     if _is_at_hand(lengths) and lengths.all():
         return context
 
@@ -128,8 +128,8 @@ def without_empty_rows(context: Any, lengths: Tensor) -> Any:
         if t.dim() < 2 or len(t) != len(lengths) or isinstance(t, torch.nn.Parameter) or not t.numel():
             return t
         flat = t.flatten(1)
-        blank = (flat == flat[:, :1]).all(1) if t.dtype == torch.bool else (flat == 0).all(1)
-        blank = blank | flat.isnan().any(1) | flat.isinf().all(1)
+        is_a_mask = ((flat == 0) | (flat == 1)).all()  # a weight may have B rows by chance, and one of zeros
+        blank = (is_a_mask & (flat == flat[:, :1]).all(1)) | flat.isnan().any(1) | flat.isinf().all(1)
         return _rows(blank & (lengths == 0), t.index_select(0, lengths.argmax()[None]).expand_as(t), t)
 
     return trees.with_tensors(context, iter([mended(t) for t in trees.tensors_in(context)]))

@@ -132,6 +132,16 @@ def test_attributes_hold_what_the_loop_would_leave(steps, reverse, lengths):
     assert_close(neuron.memories["rate"][ran], expected[1][ran].sigmoid())
 
 
+@pytest.mark.filterwarnings("ignore:.*a number in its state")
+def test_attributes_and_a_counter_with_lengths(mode):
+    def step(s, x, state):
+        s.ran = True
+        return state[0] + x * state[1], state[1] + 1
+
+    with ops.use_backend("auto" if mode == "fused" else mode):
+        check(Cell(step), torch.randn(T, B, H), (torch.randn(B, H), 1), lengths=LENGTHS)
+
+
 class Spike(torch.autograd.Function):
     @staticmethod
     def forward(ctx, v, slope):

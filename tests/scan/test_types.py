@@ -102,6 +102,7 @@ EXACT = [
         lambda a, b: a.clamp(min=b),
     ),
     *(
+        lambda a, b: a.round() * 1e39,
         lambda a, b: a.round(),
         lambda a, b: a.trunc(),
         lambda a, b: a.ceil(),

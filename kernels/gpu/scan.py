@@ -72,13 +72,18 @@ def variant(layout: Layout, device: torch.device) -> str:
 
 
 def too_large(layout: Layout, B: int) -> bool:
-    size = 4 * sum(p.N * p.K for p in layout.products)
+    """A table's gradient counts too, since each row sums its own."""
+    size = 4 * (sum(p.N * p.K for p in layout.products) + _vectors(layout, True) - _vectors(layout, False))
     return size > MOST_BYTES_A_ROW or size * B > MOST_BYTES_A_STEP
 
 
 def _as_floats(tensor: Tensor | None) -> Tensor | None:
-    """The kernel takes an integer as two."""
-    return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.view(-1).view(torch.float32)
+    """The kernel takes an integer as two. It is contiguous, but one element may have any stride."""
+    return (
+        tensor
+        if tensor is None or tensor.dtype == torch.float32
+        else tensor.as_strided((tensor.numel(),), (1,)).view(torch.float32)
+    )
 
 
 def _launch(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.kernels.gpu import trials
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
@@ -138,6 +139,8 @@ class Scan(Freezable):
         kernel, sizes, like = found.kernel, found.sizes, given.tensors[given.xs]
         if backends.mode != "fused" and (drawback := kernel.drawback(sizes, len(like))):
             return drawback
+        if found.last is not None and trials.capturing(like.device):
+            return "a CUDA graph cannot capture a number in its state. To fuse it, keep that in a tensor"
 
         def run(path: list[Tensor]) -> Sequence[Tensor] | str:
             call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, self._frozen)

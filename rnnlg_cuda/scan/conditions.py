@@ -27,12 +27,12 @@ def settled(
     """The results, less the conditions' parts; or why the loop has to run."""
     paths, graph = kernel.step.paths, kernel.graph
     own, parts = graph.own, len(graph.outputs)
-    path, drawing = like.new_zeros(order.T, dtype=torch.int64), torch.get_device_module(like.device)
-    drawing = torch if like.is_cpu else drawing
-    before = drawing.get_rng_state() if len(paths) > 1 and kernel.lowered.each_step else None
+    path = like.new_zeros(order.T, dtype=torch.int64)
+    generator = torch.cuda.default_generators[like.device.index] if like.is_cuda else torch.default_generator
+    before = generator.get_state() if len(paths) > 1 else None  # so that each run has the same draws
     for _ in range(MOST_RUNS):
         if before is not None:
-            drawing.set_rng_state(before)
+            generator.set_state(before)
         if isinstance(results := run([path] * (len(paths) > 1)), str):
             return results
         held = iter(_conditions(kernel, results[own:parts], sizes, order))

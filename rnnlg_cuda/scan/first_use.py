@@ -98,9 +98,14 @@ def _errors(kernel: Kernel, call: Call, sizes: Values) -> Iterator[float]:
     lengths, resets = (t if t is None else t.cpu() for t in (call.lengths, call.resets))
     twin = Call(call.T, call.reverse, lengths, resets, state, inputs)
     expected = kernel.twin(twin, sizes)
-    if not any(y.isfinite().all() for y in expected[len(kernel.graph.outputs) :]):
+    # The last state of a cell that can fault is a code, which neither resets nor has a gradient.
+    fault = len(expected) - 1 if kernel.graph.faults else None
+    floats = [y for y in expected[len(kernel.graph.outputs) : fault] if y.is_floating_point()]
+    if floats and not any(y.isfinite().all() for y in floats):
         return
     grads = [torch.randn(y.shape, generator=random, device="cpu").to(y.dtype) for y in expected]
+    for d in [*grads[kernel.graph.own : len(kernel.graph.outputs)], *grads[-1:] * (fault is not None)]:
+        d.zero_()
     layout, launcher = kernel.layout(sizes), kernel.launcher
     workspace = torch.full(
         (launcher.workspace_size(layout, call.T, len(call.state[0])),), torch.nan, device=device
@@ -117,8 +122,9 @@ def _errors(kernel: Kernel, call: Call, sizes: Values) -> Iterator[float]:
         *expected,
         *kernel.twin_gradients(twin, sizes, grads, [s.requires_grad for s in state] + list(layout.learnt)),
     ]
-    for ours, theirs in zip(found, wanted, strict=True):
-        if theirs is not None:
+    ignored = () if fault is None else (fault, fault + len(state))
+    for number, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+        if theirs is not None and number not in ignored:
             theirs = theirs.detach().double()
             finite, got = theirs.isfinite(), 0 if ours is None else ours.cpu().view(theirs.shape)
             yield float((theirs - got)[finite].norm() / (theirs[finite].norm() + 0.5))

@@ -155,7 +155,8 @@ class Kernel:
                 y[0, :, 0].expand(B, *y.shape[3:]) for y in interpret(self.plan.results, given, sizes, like)
             ]
             found = [y.to(like.dtype) if y.dtype == torch.bool else y for y in found]
-            steps.advance(found[: len(graph.outputs)], found[len(graph.outputs) :])
+            new = [y.reshape(s.shape) for y, s in zip(found[len(graph.outputs) :], call.state, strict=True)]
+            steps.advance(found[: len(graph.outputs)], new)
         outputs, last = steps.results()
         return outputs + last
 

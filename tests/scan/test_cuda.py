@@ -102,6 +102,29 @@ def test_a_weight_that_is_used_twice_passes_the_check(new_card):
         check(cell, torch.randn(3, 2, 4), torch.randn(2, 4))
 
 
+def looking_up(s, x, state):
+    token, h, total = state
+    h = (h + (s.table[token] + x)[:, :, None]).tanh()
+    return token + 1, h, total + h.sum((1, 2))
+
+
+def test_states_of_every_shape_and_type_pass_the_check(new_card):
+    layer = nn.Scan(Cell(looking_up, table=torch.nn.Parameter(torch.randn(3, 4))), emit=1)
+    for B in (3, 1):
+        state = torch.ones(B, 5).long()[:, -1], torch.randn(B, 4, 2), torch.randn(B)
+        with ops.use_backend("fused"):
+            check(layer, torch.randn(2, B, 4), state, resets=torch.eye(2, B, dtype=torch.bool))
+
+
+def test_an_integer_state_does_not_make_a_call_of_nan_prove_anything(new_card):
+    layer = nn.Scan(Cell(lambda s, x, state: (s.w(state[0] + x), state[1] + 1), w=torch.nn.Linear(4, 4)))
+    x, state = torch.randn(2, 3, 4), (torch.randn(3, 4), torch.zeros(3).long())
+    with emulation.planted("= total;", "= total * 1.1f;"), ops.use_backend("fused"):
+        layer(x * torch.nan, state)
+        with pytest.raises(BackendError, match="disagrees"):
+            layer(x, state)
+
+
 def test_a_call_that_shows_nothing_proves_nothing(new_card):
     layer, x, state = problem("LayerNormLSTM", T=1, B=6)
     with emulation.planted("= total;", "= total * 1.1f;"), ops.use_backend("fused"):

@@ -20,6 +20,9 @@ class Result(NamedTuple):
 def rnnlg():
     """Runs a command in this process. It must succeed, unless `check=False`."""
     from train.cli import main
+    from train.families.acts import coverage
+
+    coverage.MOST_WORK = 300  # most tests train on a small table, and do not read its coverage
 
     def run(*arguments, stdin="", check=True):
         out, err = io.StringIO(), io.StringIO()

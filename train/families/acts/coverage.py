@@ -16,7 +16,7 @@ from rnnlg_cuda.families.acts.writing import Sentence
 from train.families.acts.wordings import contradictory, wordings_of
 
 OUTCOMES = SAID, IN_PARTS, REFUSED = "said", "in_parts", "refused"
-MOST_WORK = 20_000  # combinations held out, times the wordings that are read again for each
+MOST_WORK = 8000  # combinations held out, times the wordings that are read again for each
 SHOWN = 10  # rows
 
 Combination = tuple[str, frozenset[tuple[str, str]]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from rnnlg_cuda.families.acts.checker.scanner import Phrase, Scanner
@@ -31,6 +31,7 @@ class Mention(NamedTuple):
     end: int
 
 
+@lru_cache(maxsize=1 << 16)
 def fold(token: str) -> str:
     """A token as the checker reads it: without case or spacing marks. Slot tokens keep their capitals."""
     return token if token.startswith("SLOT_") else token.removeprefix("##").removesuffix("@@").lower()

@@ -15,7 +15,7 @@ from rnnlg_cuda.families.acts.support.wordings import ONE, Wording, by_type
 
 MOST_EDITS = 2  # to one wording
 MOST_PARTS = 4
-MOST_SOURCES = 40  # the wordings nearest to an act, which are edited
+MOST_SOURCES, MOST_SURPLUS = 10, 3  # the wordings nearest to an act are edited, if they say so little more
 MOST_PIECES = 40  # the cheapest, from which parts are chosen
 # What is paid for a further part, a fact said again, a part with no link, another type's part, and a word.
 PART, REPEAT, APART, BORROWED, WORD = 1.0, 0.3, 1.0, 1.0, 0.01
@@ -48,14 +48,21 @@ class Composer:
 
     def compose(self, name: str, wanted: Marks) -> list[Piece]:
         """The cheapest pieces that together say just the wanted marks, or none."""
-        covers = _covers(name, wanted, self._pieces(name, wanted), self._evidence)
-        return _ordered(next(filter(self._agree, sorted(covers, key=_cost)), []))
+        plain = self._cheapest(name, wanted, 0)
+        # Two edits cost more than parts that need none.
+        return _ordered(self._cheapest(name, wanted, 1 if plain else MOST_EDITS) or plain)
 
-    def _pieces(self, name: str, wanted: Marks) -> Iterator[Piece]:
+    def _cheapest(self, name: str, wanted: Marks, edits: int) -> list[Piece]:
+        covers = _covers(name, wanted, self._pieces(name, wanted, edits), self._evidence)
+        return next(filter(self._agree, sorted(covers, key=_cost)), [])
+
+    def _pieces(self, name: str, wanted: Marks, edits: int) -> Iterator[Piece]:
         own = self._by_type.get(name, [])
-        for wording in sorted(own, key=lambda one: len(one.marks ^ wanted))[:MOST_SOURCES]:
-            yield from self._variants(Piece(wording), wanted, MOST_EDITS)
-            for later in self._editor.afterthoughts(wording):
+        near = [wording for wording in own if len(wording.marks - wanted) <= MOST_SURPLUS]
+        for rank, wording in enumerate(sorted(near, key=lambda one: len(one.marks ^ wanted))):
+            yield from self._variants(Piece(wording), wanted, edits if rank < MOST_SOURCES else 0)
+        for wording in own:
+            for later in self._editor.afterthoughts(wording) if wording.marks & wanted else ():
                 yield from self._variants(Piece(later, leads=False), wanted, 0)
         slots = {slot for wording in own for slot in wording.slots}
         for loan in self._loans:
@@ -71,7 +78,8 @@ class Composer:
         if not edits or wording.marks == wanted:
             return
         for edit in self._editor.changes(wording, wanted) if changes else ():
-            yield from self._variants(piece.edited_by(edit), wanted, edits - (edit.cost > SURE))
+            if (changed := piece.edited_by(edit)).cost <= POSSIBLE + LIKELY:
+                yield from self._variants(changed, wanted, edits - (edit.cost > SURE))
         for edit in self._editor.additions(wording, wanted) if fits else ():
             yield from self._variants(piece.edited_by(edit), wanted, edits - 1, changes=False)
 

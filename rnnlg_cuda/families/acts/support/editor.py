@@ -54,7 +54,7 @@ class Editor:
         return self._useful(wording, wanted, edits)
 
     def _useful(self, wording: Wording, wanted: Marks, edits: Iterable[Edit]) -> Iterator[Edit]:
-        for edit in edits:
+        for edit in dict.fromkeys(edits):  # one phrase may be seen in many places
             if not edit.gained <= wanted or not (edit.lost - wanted or edit.gained - wording.marks):
                 continue
             fresh = {mark.slot for mark in edit.gained}.isdisjoint(m.slot for m in wording.marks - edit.lost)

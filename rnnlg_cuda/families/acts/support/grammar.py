@@ -7,7 +7,7 @@ and follow many different words. Where a language has no such words, no phrase i
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from rnnlg_cuda.families.acts.checker.reading import OPPOSITE, fold
@@ -265,13 +265,17 @@ class Grammar:
 
     def is_eclipsed(self, phrase: Phrase) -> bool:
         """Whether a reader would take it for a commoner slot, as an arrival "at X" for a departure."""
-        slot, opening = phrase.slots[0], phrase.words[0]
-        return any(
-            other.words[0] == opening and len(self.with_slot[other.slots[0]]) > len(self.with_slot[slot])
+        return (phrase.slots, phrase.words[0]) in self._eclipsed
+
+    @cached_property
+    def _eclipsed(self) -> set[tuple[Tokens, str]]:
+        return {
+            (rare.slots, rare.words[0])
             for _, _, phrases in self.sightings
-            if any(one.slots == phrase.slots and one.words[0] == opening for one in phrases)
-            for other in phrases
-        )
+            for rare, common in permutations(phrases, 2)
+            if rare.words[0] == common.words[0]
+            and len(self.with_slot[common.slots[0]]) > len(self.with_slot[rare.slots[0]])
+        }
 
     def is_common(self, phrase: Phrase) -> bool:
         """Whether it is usual, and no other words for its slots are commoner."""

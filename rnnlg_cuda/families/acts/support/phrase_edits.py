@@ -38,6 +38,7 @@ class Sighting(NamedTuple):
 class PhraseEdits:
     def __init__(self, grammar: Grammar, numeric: frozenset[str]) -> None:
         self.grammar, self._numeric, self._by_type = grammar, numeric, by_type(grammar.wordings)
+        self._suitable: dict[str, dict[Marks, list[Sighting]]] = {}
 
     def _openings(
         self, wording: Wording, words: list[str], phrases: list[Phrase]
@@ -185,15 +186,24 @@ class PhraseEdits:
         return any(one.slots.issuperset(seen.phrase.slots) for one in alike)
 
     def _offers(self, wording: Wording, phrases: list[Phrase], lacking: Marks) -> Iterator[Sighting]:
-        """The phrases that could join these. Where a type mostly has "to" a date, "on" means otherwise."""
+        """The phrases that could join these."""
+        if wording.type not in self._suitable:
+            self._suitable[wording.type] = self._suiting(wording.type)
+        for marks, sightings in self._suitable[wording.type].items():
+            if marks <= lacking:
+                yield from (
+                    one for one in sightings if not (one.phrase.marked and _clashes(one.phrase, phrases))
+                )
+
+    def _suiting(self, name: str) -> dict[Marks, list[Sighting]]:
+        """Each distinct one once. Where a type mostly has "to" a date, "on" means otherwise."""
+        found: dict[Marks, dict[Sighting, None]] = defaultdict(dict)
         for seen in self._sightings:
-            new = seen.phrase
-            if seen.marks <= lacking and not new.marked:
-                yield seen
-            elif seen.marks <= lacking and self.grammar.is_common(new) and not _clashes(new, phrases):
-                own = self._forms[wording.type, new.slots]
-                if own[new.words] == max(own.values(), default=0) and not self.grammar.is_eclipsed(new):
-                    yield seen
+            new, own = seen.phrase, self._forms[name, seen.phrase.slots]
+            common = self.grammar.is_common(new) and own[new.words] == max(own.values(), default=0)
+            if not new.marked or (common and not self.grammar.is_eclipsed(new)):
+                found[seen.marks][seen._replace(type=name, phrase=new._replace(start=0, end=0))] = None
+        return {marks: list(sightings) for marks, sightings in found.items()}
 
     @cached_property
     def _forms(self) -> dict[tuple[str, Tokens], Counter[Tokens]]:

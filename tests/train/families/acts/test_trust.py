@@ -34,18 +34,14 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def training(rnnlg, table):
-    return rnnlg("sclstm", "--data", table, *QUICK, "--out", table.parent / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("train.families.acts.coverage.MOST_WORK", 8000)
+        return rnnlg("sclstm", "--data", table, *QUICK, "--out", table.parent / "run")
 
 
 @pytest.fixture(scope="module")
 def run(training, table):
     return table.parent / "run"
-
-
-@pytest.fixture(autouse=True)
-def few_held_out(monkeypatch):
-    """For the trainings after the first, whose coverage no test reads."""
-    monkeypatch.setattr("train.families.acts.coverage.MOST_WORK", 100)
 
 
 def assert_says_with_new_values(run, rows):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from bench.kernels.scan import LOOP
+from bench.kernels.scan import LOOP, ROUNDS
 from bench.measure import OURS, Case, Planned
 from bench.steps.catalogue import STEPS
 from bench.steps.problem import TOLERANCE, Backward, Problem, Sizes, built, compare
@@ -33,7 +33,7 @@ def case(device: torch.device, name: str) -> Case:
         runs,
         agree=lambda *_: outcome.error <= TOLERANCE,
         memory=False,
-        rounds=5,
+        rounds=ROUNDS,
         notes=notes,
     )
 

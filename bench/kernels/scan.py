@@ -22,7 +22,7 @@ LOOP, SCRIPT, COMPILED_STEP, COMPILED_LOOP, HAND = (
     "nn.LSTM",
 )
 JAX = "JAX"
-SOURCES = 20
+SOURCES, ROUNDS = 20, 5
 NO_FEEDBACK = ("SelectiveSSM", "DeltaNet")  # whose step does not read its last output
 
 
@@ -102,7 +102,9 @@ def case(device: torch.device, name: str, B: int, compilers: bool, T: int = 50, 
         runs |= _compilers(cell, arguments, learnt, whole=name == "LayerNormLSTM" and device.type == "cpu")
     elif find_spec("jax"):
         runs[JAX] = _in_jax(cell, arguments, learnt)
-    return Case(WORK, {"cell": name, "B": B}, runs, agree=_agree, memory=False, two_pools=JAX in runs)
+    return Case(
+        WORK, {"cell": name, "B": B}, runs, agree=_agree, memory=False, rounds=ROUNDS, two_pools=JAX in runs
+    )
 
 
 def gallery_cases(device: torch.device, compilers: bool) -> Iterator[Planned]:

@@ -1,6 +1,7 @@
 """A step with its arguments, its plain loop, and the comparison of `Scan` with that loop."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,7 @@ from rnnlg_cuda.ops.backends import warn_once
 from rnnlg_cuda.scan.trees import tensors_in
 
 TOLERANCE = 5e-4  # of the error's norm over the result's, for each tensor
+FOLDERS = re.compile(r"[^\s(]*/(?=\w+\.py:)")  # of a file that a refusal names, which results leave out
 Draws = list[tuple[Tensor, Tensor]]  # for each call of `multinomial` in a step: (T,N,V) odds, (T,N) choices
 
 
@@ -42,7 +44,7 @@ class Problem:
 
     def learnt(self) -> list[Tensor]:
         owner = self.cell if self.weights is None else self.weights
-        weights = owner.parameters() if isinstance(owner, torch.nn.Module) else owner
+        weights: Any = owner.parameters() if isinstance(owner, torch.nn.Module) else owner
         return [t for t in (*tensors_in(self.arguments), *weights) if t.requires_grad]
 
     def loop(self) -> tuple[Any, Any]:
@@ -121,7 +123,7 @@ def _scanned(problem: Problem) -> tuple[tuple[Any, Any], str | None]:
         results = layer(*problem.arguments)
     for text in (explanation, *(str(warning.message) for warning in caught)):
         if cause := text.partition("Python loop, ")[2]:
-            return results, cause.removeprefix("because ")
+            return results, FOLDERS.sub("", cause.removeprefix("because "))
     return results, None
 
 

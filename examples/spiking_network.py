@@ -27,26 +27,26 @@ class Network(torch.nn.Module):
         return spikes, (hidden, output)
 
 
-def train(over_time: Callable[[Network], Any] = nn.Scan, updates: int = 200) -> tuple[float, float]:
+def train(over_time: Callable[[Network], Any] = nn.Scan, updates: int = 400) -> tuple[float, float]:
     """Each class makes the inputs fire at rates of its own, and the output that fires most names the class.
     Returns the loss and the accuracy on new examples."""
     torch.manual_seed(0)
     rates, network = 0.1 + 0.2 * torch.rand(CLASSES, INPUTS), Network()
     layer, optimiser = over_time(network), torch.optim.Adam(network.parameters(), lr=0.002)
 
-    def attempt(rows: int) -> tuple[Tensor, Tensor]:
-        labels = torch.randint(CLASSES, (rows,))
-        x = (torch.rand(T, rows, INPUTS) < rates[labels]).float()
-        spikes, _ = layer(x, (torch.zeros(rows, HIDDEN), torch.zeros(rows, CLASSES)))
+    def attempt() -> tuple[Tensor, Tensor]:
+        labels = torch.randint(CLASSES, (B,))
+        x = (torch.rand(T, B, INPUTS) < rates[labels]).float()
+        spikes, _ = layer(x, (torch.zeros(B, HIDDEN), torch.zeros(B, CLASSES)))
         counts = spikes.sum(dim=0)
         return torch.nn.functional.cross_entropy(counts / 2, labels), counts.argmax(dim=1) == labels
 
     for _ in range(updates):
         optimiser.zero_grad()
-        attempt(B)[0].backward()
+        attempt()[0].backward()
         optimiser.step()
-    loss, right = attempt(512)
-    return loss.item(), right.float().mean().item()
+    losses, right = map(torch.stack, zip(*(attempt() for _ in range(32)), strict=True))
+    return losses.mean().item(), right.float().mean().item()
 
 
 if __name__ == "__main__":

@@ -52,12 +52,12 @@ def training_case(device: torch.device) -> Case:
         return losses[name]
 
     runs: dict[str, Any] = {OURS: partial(run, OURS, nn.Scan), LOOP: partial(run, LOOP, looped)}
-    # Rounding moves a spike now and then, and from there on the two runs differ as two seeds do.
+    # Rounding moves a spike now and then, and from there on the runs drift apart. The loss starts at 2.3.
     return Case(
         TRAINING,
         {},
         runs,
-        agree=lambda a, b: abs(a - b) <= 0.1 * b,
+        agree=lambda a, b: abs(a - b) <= 0.02,
         memory=False,
         rounds=1,
         notes={"loss": losses.copy},

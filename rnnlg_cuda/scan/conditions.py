@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.scan import loop
 from rnnlg_cuda.scan.graph.interpret import interpret
 from rnnlg_cuda.scan.graph.nodes import BOOL
@@ -33,7 +34,13 @@ def settled(
     for _ in range(MOST_RUNS):
         if before is not None:
             generator.set_state(before)
-        if isinstance(results := run([path] * (len(paths) > 1)), str):
+        try:
+            results = run([path] * (len(paths) > 1))
+        except (IndexError, RuntimeError) as error:  # the work ahead of the loop is done for every path
+            if len(paths) == 1 or isinstance(error, BackendError):
+                raise
+            results = f"one of its branches cannot be prepared for these values: {error}"
+        if isinstance(results, str):
             return results
         held = iter(_conditions(kernel, results[own:parts], sizes, order))
         outcomes = [[(test, next(held) == test.holds) for test in tests] for tests in paths]

@@ -54,6 +54,7 @@ class Inputs:
         order: Order,
         drawn: Mapping[int, Tensor] | None = None,
         unwanted: Collection[Node] = (),
+        taken: Collection[int] = (),
     ) -> dict[Node, Tensor]:
         """Each result has the elements of (T,B,·), (B,·) or (·), as its kind says.
 
@@ -61,6 +62,7 @@ class Inputs:
             tensors: the step's, but with x as (T,B,·).
             numbers: the step's. One that follows the state's is a list, with a value for each step.
             drawn: replaces the random draws.
+            taken: the paths that some step takes. What only the others read gets no gradient.
         """
         like, dtypes = tensors[self.template.state.start], self.template.dtypes
         values = {i: t if t.dtype == dtypes[i] else t.to(dtypes[i]) for i, t in enumerate(tensors)}
@@ -79,6 +81,10 @@ class Inputs:
             else:
                 shape = (order.T, *concrete(self.template.shapes[result] or (), sizes))
                 values[result] = draw(operation.op, shape, like, *given)
+        if taken:
+            read = self.lowered.read
+            idle = set().union(*read).difference(*(read[path] for path in taken))
+            values |= {number: values[number].detach() for number in idle.intersection(values)}
         sources = self.lowered.graph.sources.items()
         return {
             x: self._take(x, source, values[source.value], sizes, like)

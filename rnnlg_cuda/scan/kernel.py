@@ -101,9 +101,9 @@ class Kernel:
             ]
         packing = frozen is not None and self.launcher.OWN_PRODUCTS
         packed, watches = self._packed.current(frozen, tensors) if frozen and packing else ({}, None)
-        made = self.inputs(
-            tensors, numbers, sizes, order, unwanted=self._packed.only_packed if packed else ()
-        )
+        unwanted = self._packed.only_packed if packed else ()
+        taken = set(numbers[-1].tolist()) if self.lowered.read else set()
+        made = self.inputs(tensors, numbers, sizes, order, unwanted=unwanted, taken=taken)
         state = [s.contiguous() for s in self.inputs.state(tensors)]
         if self._ahead:
             given = {x: shaped(x, tensor, sizes, len(state[0])) for x, tensor in made.items()}

@@ -143,3 +143,28 @@ def test_gradients_with_the_draws_held_fixed():
         _, h = layer.cell(x[t], h, drawn[t])
     for ours, theirs in zip(*(with_gradients([y], list(layer.parameters())) for y in (last, h)), strict=True):
         assert_close(ours, theirs)
+
+
+def test_a_branch_that_is_never_taken_has_no_effect():
+    def step(s, x, h, scale):
+        if (scale > 0).all():
+            return s.idle(h) * scale.log() + s.p.sqrt() + x
+        return (s.w(h) * scale + s.p + x).tanh()
+
+    cell = Cell(step, w=Linear(H, H), idle=Linear(H, H), p=torch.nn.Parameter(torch.randn(H)))
+    x, h, scale = torch.randn(T, B, H), torch.randn(B, H), torch.randn(B, H).relu().requires_grad_()
+    learnt, found = [scale, cell.p, cell.w.weight, *cell.idle.parameters()], []
+    for mode in ("fused", "eager"):
+        with ops.use_backend(mode):
+            found.append(torch.autograd.grad(nn.Scan(cell)(x, h, scale)[0].sum(), learnt, allow_unused=True))
+    assert found[0][3:] == found[1][3:] == (None, None)
+    for ours, theirs in zip(found[0][:3], found[1][:3], strict=True):
+        assert_close(ours, theirs)
+
+
+def test_a_branch_may_guard_an_index():
+    table = torch.randn(3, H)
+    layer = nn.Scan(lambda x, h, i: h + F.embedding(i, table) if (i >= 0).all() else h + x)
+    with pytest.warns(RuntimeWarning, match="cannot be prepared"):
+        _, last = layer(torch.ones(T, 2, H), torch.zeros(2, H), torch.tensor([0, -1]))
+    assert (last == T).all()

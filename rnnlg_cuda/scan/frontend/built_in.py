@@ -45,7 +45,7 @@ class BuiltIn:
             double = copy.deepcopy(cell, dict(zip(map(id, own), tensors[len(shapes) :], strict=True)))
             now, old, others = trees.with_tensors((x, state, context), iter(tensors))
             output, new, _state = loop.split(double(now, old, *others), old, emit)
-            return loop.output_tensors(output), new
+            return loop.output_tensors(output), trees.tensors_in(new)
 
         step = Step(
             function,

@@ -21,6 +21,7 @@ FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 # A pattern in Dynamo's message or the person's line; the reason; the edit.
 CAUSES = [
+    (r"(?<!\w)Variable\(", "it uses torch.autograd.Variable", "pass the tensor itself"),
     (
         r"[Rr]andom\b",
         "it draws from Python's or NumPy's random",

@@ -62,7 +62,7 @@ class Watch:
         # Dynamo cannot read a Function's class attributes, where surrogate gradients often keep their slope.
         if isinstance(owner, AutogradFunctionVariable) and owner.source is not None:
             value = getattr(owner.fn_cls, name, None)
-            if isinstance(value, int | float | str | torch.Tensor):
+            if hasattr(owner.fn_cls, name) and not callable(value) and not name.startswith("__"):
                 tx.stack[-1] = VariableBuilder(tx, AttrSource(owner.source, name))(value)
                 return True
         return False

@@ -46,6 +46,7 @@ class Lowered(NamedTuple):
     once: list[Operation]
     each_step: list[Operation]  # draws, and numbers that follow the state's
     graph: OneRow
+    read: list[set[int]]  # the values that each path reads, if there are several
 
 
 def name_of(operation: Operation) -> str:
@@ -95,7 +96,7 @@ def lower(template: Template) -> Lowered:
         if needed.intersection(operation.results):
             needed.update(refs(operation))
             once.insert(0, operation)
-    return Lowered(work.template, once, work.each_step, graph)
+    return Lowered(work.template, once, work.each_step, graph, work.read)
 
 
 def _without_repeats(template: Template) -> Iterator[Operation]:
@@ -129,6 +130,7 @@ class _Lowering:
         self.scalars: dict[Any, Node] = {}
         self.chosen: list[Node] = []  # the results, whichever path is taken
         self.stand_ins: list[dict[Node, Node]] = [{}]
+        self.read: list[set[int]] = []
         self.parts: dict[int, Complex] = {}  # of the complex values that are made once a call
         self.ramps: set[int] = set()  # values that are `arange(n)` in some shape
         self.with_rows = set(template.with_rows)
@@ -207,7 +209,10 @@ class _Lowering:
         elif name == "choice":
             place, path, options = operation.args
             if not self.chosen:
-                self.chosen, self.stand_ins = paths.joined(self.scalar(path), self.argument(options, name))
+                results = self.argument(options, name)
+                self.chosen, self.stand_ins = paths.joined(self.scalar(path), results)
+                read = [{x.detail[1] for x in g.ordered(own) if x.op == "input"} for own in results]
+                self.read = [own | {self.transposes.get(n, n) for n in own} for own in read]
             self.nodes[operation.results[0]] = self.chosen[place]
         elif name == "custom" and operation.args[4].number not in self.nodes:  # on weights alone
             if not is_linear(self.once, operation.args[4], operation.args[5]):

@@ -9,7 +9,7 @@ from typing import Any
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.elementwise import detach
 from rnnlg_cuda.scan.graph.nodes import BOOL, INT, Node, Operand, equal, where
-from rnnlg_cuda.scan.refusal import mixes_rows, no_rule
+from rnnlg_cuda.scan.refusal import no_rule
 
 Axes = int | Sequence[int] | None
 
@@ -237,7 +237,7 @@ def _index_put(x: Node, indices: Sequence[Node | None], new: Node, accumulate: b
         new = unsqueezed(g.broadcast(new, (size, *x.shape[2:])), 1)
         index = g.reshape(index, (size, *[1] * (len(x.shape) - 1)))
         return _placed(x, in_range(index, x.shape[1], IndexError, True), new, 1, how)
-    raise mixes_rows() if first == 0 else no_rule("{} with several indices")
+    raise no_rule("{} with several indices, or a mask with a value for each place")
 
 
 RULES: dict[str, Callable[..., Any]] = {

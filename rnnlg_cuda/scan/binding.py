@@ -67,6 +67,6 @@ def _close(found: Tensor, expected: Tensor, tolerance: float) -> bool:
 
 
 def _near(found: Tensor, expected: Tensor, tolerance: float) -> bool:
-    ours, theirs = found.cdouble(), expected.cdouble()
+    ours, theirs = found.to(torch.complex128), expected.to(torch.complex128)
     finite = ours.isfinite() & theirs.isfinite()
     return bool((ours - theirs)[finite].norm() <= tolerance * theirs[finite].norm() + 1e-3)

@@ -11,7 +11,7 @@ from rnnlg_cuda.kernels.signatures.scan import KEPT, TOKEN, Call, Layout
 
 Maybe = Sequence[Tensor | None]
 # The floats that a call may keep. Keeping a matrix state costs about as much time as computing it again.
-MOST_KEPT, MOST_KEPT_OF_A_MATRIX = 2**28, 2**22
+MOST_KEPT, MOST_KEPT_OF_A_MATRIX = 2**28, 2**24
 FEWEST_STEPS = 8
 
 

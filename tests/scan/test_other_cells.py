@@ -16,7 +16,11 @@ from rnnlg_cuda import nn, ops
 
 SIZES = Sizes(T=6, B=5, H=16)
 LARGEST = ("world_model", "speech_decoder")
-REFUSED = {"mass_conserving_lstm": "mixes the rows", "light_gru": "drop_mask_cnt"}
+REFUSED = {
+    "mass_conserving_lstm": "mixes the rows",
+    "light_gru": "drop_mask_cnt",
+    "spikingjelly_lif": "has no rule",
+}
 
 
 def gated(sizes):

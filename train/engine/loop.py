@@ -84,7 +84,7 @@ class Trainer:
     def _step(self, rows: Tensor, shape: tuple[int, ...], real_tokens: int | None, share: float) -> None:
         loss = self.objective.loss(rows, *shape, real_tokens=real_tokens)
         with torch.autocast(rows.device.type, enabled=False):  # backward keeps the dtypes that forward chose
-            gradients = torch.autograd.grad(loss, self.optimiser.parameters)
+            gradients = torch.autograd.grad(loss, self.optimiser.parameters, materialize_grads=True)
         if self._shared:
             self._shared.fill(gradients, share)
         else:

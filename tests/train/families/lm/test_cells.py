@@ -16,6 +16,7 @@ class Averaged(torch.nn.Module):
     def __init__(self, inputs, H):
         super().__init__()
         self.gru, self.start = torch.nn.GRUCell(inputs, H), torch.nn.Parameter(torch.zeros(H))
+        self.unused = torch.nn.Parameter(torch.ones(2))
 
     def initial_state(self, x):
         return self.start.expand(len(x), -1), x.new_ones(len(x))

@@ -84,15 +84,15 @@ def _facts(rows: list[Row]) -> str:
                 f"{row['acts']:,}",
                 both(data, "wrong_percent", ".2f", row.get("wrong_percent", 0) > most),
                 both(data, "bleu", ".4f", row["bleu"] < (least or 0)),
+                f"{row['bleu_without_evidence']:.4f}",
                 f"{row['knn']:.4f}",
                 both(data, "refused_percent", ".1f"),
                 both(data, "loop_percent", ".1f", row["loop_percent"] > 1),
                 f"{row['composed_percent']:.1f}",
-                f"{row['warned_percent']:.1f}",
             ]
         )
-    shares = [f"{name}, %" for name in ("Refused", "Loop", "Composed", "Warned")]
-    return table(["Corpus", "Acts", "Wrong, %", "BLEU", "`knn`'s", *shares], lines)
+    shares = [f"{name}, %" for name in ("Refused", "Loop", "Composed")]
+    return table(["Corpus", "Acts", "Wrong, %", "BLEU", "With no evidence", "`knn`'s", *shares], lines)
 
 
 def all_tables(rows: list[Row], adapted: list[Row], facts: list[Row]) -> dict[str, str]:
@@ -102,6 +102,7 @@ def all_tables(rows: list[Row], adapted: list[Row], facts: list[Row]) -> dict[st
     ]
     return {
         "facts": _facts(facts),
+        "e2e_valid": next(f"{row['valid_bleu']:.4f}" for row in facts if "valid_bleu" in row),
         "default": _against_published(rows, "default", ("sclstm",), best=True),
         "baselines": _against_published(rows, "default", quality.BASELINES[::-1]),
         "keyword_lists": _against_published(rows, "keyword lists", quality.NEURAL[::-1]),

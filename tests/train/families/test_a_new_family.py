@@ -102,7 +102,7 @@ def test_the_two_halves_of_every_family_agree():
 
 def test_shared_code_holds_no_name_of_a_family_a_model_or_a_network():
     """The import contracts keep their classes out. `doctor` names the kernel that it checks, and one
-    corpus shares its name with a model."""
+    corpus shares its name with a model. Migrations name the models that earlier formats had."""
     names = set(rnnlg_cuda.families.FAMILIES)
     for name, models in rnnlg_cuda.families.FAMILIES.items():
         names |= {
@@ -116,7 +116,7 @@ def test_shared_code_holds_no_name_of_a_family_a_model_or_a_network():
     found = {
         (path.name, node.value)
         for path in paths
-        if "families" not in path.relative_to(root).parts
+        if "families" not in path.relative_to(root).parts and path.name != "migrations.py"
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in names
     }

@@ -75,6 +75,12 @@ class Trainer:
         add_up(self._total)
         return self._total.item() / len(plan)
 
+    def status(self, cost: float, figure: float) -> str:
+        """An epoch's cost, with any penalties, and its validation figure, in one unit."""
+        size = self.objective.row_size
+        training = f"training {cost / size:.4f}, " if size else ""
+        return f"{training}validation {figure:.4f} {self.objective.figure}"
+
     def _run(self, key: Hashable, work: Work) -> None:
         if self._replayer:
             self._replayer.run(key, work)

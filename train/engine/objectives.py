@@ -27,6 +27,8 @@ class Objective(Protocol):
     """A batch's rows come in runs of this many, which processes cannot share."""
     figure: str
     """The name of what `validate` returns."""
+    row_size: float | None
+    """Over this, a row's mean cost is in the unit of `figure`. None if the two do not compare."""
 
     def plan(self, rng: np.random.Generator) -> Plan:
         """An epoch's batches."""
@@ -55,6 +57,7 @@ class Likelihood:
     def __init__(self, losses: LossFunction, train: Dataset, valid: Dataset, batch_size: int) -> None:
         self.losses, self.train, self.valid, self.batch_size = losses, train, valid, batch_size
         self.steps, self.figure = math.ceil(len(train) / batch_size), f"nats a {train.UNIT}"
+        self.row_size: float | None = float(train.host_lengths.mean())
 
     def plan(self, rng: np.random.Generator) -> Plan:
         batches = batches_by_length(self.train.host_lengths, self.batch_size, rng)

@@ -89,7 +89,7 @@ def train(
                 if processes.is_leader():
                     metadata = {"history": json.dumps(history), "kernels": json.dumps(choices.made)}
                     write_tensors(path, weights | state, metadata)
-                advance(f"cost {cost:.3f}, validation {figure:.4f} {trainer.objective.figure}")
+                advance(trainer.status(cost, figure))
         _copy(list(network.parameters()), best)
     return history
 

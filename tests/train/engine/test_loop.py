@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -106,3 +107,12 @@ def test_batches_hold_every_row_once_with_little_padding():
     assert sorted(np.concatenate(batches)) == list(range(3001))
     assert all(lengths[rows[-1]] == lengths[rows].max() for rows in batches)
     assert sum(len(rows) * lengths[rows].max() for rows in batches) < 1.05 * lengths.sum()
+
+
+@pytest.mark.parametrize("model", ["lm", "seq2seq"])
+def test_progress_gives_both_costs_in_one_unit(rnnlg, tmp_path, model):
+    """An untrained network is as unsure of one split as of the other."""
+    still = "--hidden", 4, "--epochs", 1, "--learning-rate", 1e-9, "--dropout", 0, "--max-length", 2
+    err = rnnlg(model, *still, "--device", "cpu", "--out", tmp_path / "run").err
+    training, validation = re.search(r"training (\S+), validation (\S+) nats a token", err).groups()
+    assert float(training) == pytest.approx(float(validation), rel=0.02)

@@ -56,6 +56,7 @@ class Rewards:
 
 class Discriminative:
     repeatable, figure = False, "negated reward"
+    row_size: float | None = 1.0
 
     def __init__(
         self,

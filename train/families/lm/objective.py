@@ -73,6 +73,7 @@ class Stream:
         self.train, self.valid = Lanes(network, train, lanes), Lanes(network, valid, VALIDATION_LANES)
         self._text = self.train.tokens[1:].clone()
         self.steps = math.ceil(self.train.length / self.window)
+        self.row_size: float | None = self.train.count / (self.steps * len(self.train.starts))
 
     def plan(self, rng: np.random.Generator) -> Plan:
         """The text is rotated, so that windows are cut in other places each epoch."""

@@ -92,6 +92,7 @@ class Reinforcement:
     """A row is an opening. Its conversations are simulated within `loss`, by the weights as they then are."""
 
     repeatable, together, figure = False, 1, "negated simulated turns"
+    row_size: float | None = None
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from rnnlg_cuda.families.acts.baselines.rules import VARIABLE, Rule, act_type, o
 from rnnlg_cuda.families.acts.text.codec import Codec
 from rnnlg_cuda.families.acts.text.normaliser import normalise
 from rnnlg_cuda.families.acts.text.notation import Act, Item, format_act
+from rnnlg_cuda.text.articles import repeats_stop
 
 Filled = tuple[Rule, dict[str, str]]
 
@@ -110,4 +111,8 @@ def _write(plan: Sequence[Filled], tokenised: bool) -> str:
 
 
 def _filled(sentence: str, values: dict[str, str]) -> str:
-    return VARIABLE.sub(lambda match: values.get(match[1] or match[2], "$"), sentence)
+    def value(match: re.Match[str]) -> str:
+        text, after = values.get(match[1] or match[2], "$"), match["after"]
+        return text if repeats_stop(after, text) else text + after
+
+    return re.sub(rf"(?:{VARIABLE.pattern})(?P<after>[.。]?)", value, sentence)

@@ -69,3 +69,10 @@ def test_the_benchmark_gets_its_own_form_with_values_untouched(tmp_path):
 def test_faulty_rules(tmp_path, rules, cause):
     with pytest.raises(InputError, match=cause):
         template(tmp_path, rules)
+
+
+def test_a_values_full_stop_is_not_doubled(rnnlg, tmp_path):
+    (rules := tmp_path / "rules.txt").write_text("inform(name=$N) -> Go to $N. It costs $$.")
+    rnnlg("template", "--rules", rules, "--out", tmp_path / "run")
+    said = rnnlg("generate", tmp_path / "run", "inform(name=Main St.)", "inform(name=Elm)").out
+    assert said == "Go to Main St. It costs $.\nGo to Elm. It costs $.\n"

@@ -15,22 +15,18 @@ FORMATS = {
     "distinct_2": "test replies' distinct-2 {:.4f}",
 }
 TALK = ("simulated_turns", "simulated_distinct_2", "distinct_2", "perplexity")
-# Each run's figures, and the project's goal for it.
 SHOWN = {
-    "copy": (("exact_percent",), "95% exact"),
-    "translation-subwords": (("bleu", "unknown_percent"), "Within 0.01 BLEU of the word model"),
-    "parse": (("f1", "well_formed_percent"), "F1 70, and above the PCFG"),
-    "pcfg": (("f1",), ""),
-    "friends-persona": (("perplexity",), "Below the next row"),
-    "friends-plain": (("perplexity",), ""),
-    "dialogue-reinforced": (TALK, "1.3 times the next row's turns, and a higher distinct-2"),
-    "dialogue-small": (TALK, ""),
-    "rhyme": (("rhyme_percent", "corpus_rhyme_percent", "chance_rhyme_percent"), "100% rhyme"),
-    "ndm-1": (("success_percent", "bleu"), "82% success"),
-    **{
-        f"bagel-{name}": (("bleu", "slot_error_percent"), {"bagel": "BLEU 0.60"}.get(name, ""))
-        for name in FOLDED
-    },
+    "copy": ("exact_percent",),
+    "translation-subwords": ("bleu", "unknown_percent"),
+    "parse": ("f1", "well_formed_percent"),
+    "pcfg": ("f1",),
+    "friends-persona": ("perplexity",),
+    "friends-plain": ("perplexity",),
+    "dialogue-reinforced": TALK,
+    "dialogue-small": TALK,
+    "rhyme": ("rhyme_percent", "corpus_rhyme_percent", "chance_rhyme_percent"),
+    "ndm-1": ("success_percent", "bleu"),
+    **{f"bagel-{name}": ("bleu", "slot_error_percent") for name in FOLDED},
 }
 
 
@@ -43,8 +39,8 @@ def more_texts(path: Path) -> str:
     commands = {name: command for job in JOBS.values() for name, command in job.items()}
     commands |= {f"bagel-{name}": f"{command} --data bagel" for name, command in FOLDED.items()}
     rows = []
-    for name, (keys, goal) in SHOWN.items():
+    for name, keys in SHOWN.items():
         label = f"`{commands[name].replace('{data}/', '')}`" if name in commands else "A treebank PCFG"
         figures = [_figure(key, found[name][key]) for key in keys]
-        rows.append([label, ", ".join(figures), goal])
-    return table(["Run", "Test figures", "Goal"], rows)
+        rows.append([label, ", ".join(figures)])
+    return table(["Run", "Test figures"], rows)

@@ -7,10 +7,6 @@ from bench.pages.markdown import table
 from bench.runs import adaptation, quality
 from bench.runs.jobs import Row
 
-BEST_GOALS = (0.785, 0.90, 0.535, 0.555)
-# The most that may be wrong, in percent, and the least BLEU.
-FACT_GOALS = {"e2e": (1, 0.66), "viggo": (3, 0.51), "multiwoz": (0, None), "german": (5, None)}
-
 
 def medians(rows: list[Row], **wanted: Any) -> dict[str, float]:
     found = [row for row in rows if wanted.items() <= row.items()]
@@ -55,13 +51,8 @@ def _best(rows: list[Row]) -> str:
     }
     found = {stage: [medians(rows, setting=stage, data=data) for data in quality.DOMAINS] for stage in stages}
     last = found["consensus"]
-    goals = [
-        f"{goal:.3f}" if one["bleu"] >= goal else f"**{goal:.3f}, missed**"
-        for one, goal in zip(last, BEST_GOALS, strict=True)
-    ]
     lines = [
         *([label, *map(_figures, found[stage])] for stage, label in stages.items()),
-        ["The project's goal", *goals],
         ["Its `--consensus`", *(f"{one['consensus']:g}" for one in last)],
         ["Its best output alone", *(f"{one['best_bleu']:.4f}" for one in last)],
     ]
@@ -69,25 +60,25 @@ def _best(rows: list[Row]) -> str:
 
 
 def _facts(rows: list[Row]) -> str:
-    def both(data: str, key: str, form: str, missed: bool = False) -> str:
+    def both(data: str, key: str, form: str) -> str:
         checked, unchecked = (row.get(key) for row in rows if row["data"] == data)
         if checked is None or unchecked is None:
             return ""
-        return (f"**{checked:{form}}**" if missed else f"{checked:{form}}") + f" ({unchecked:{form}})"
+        return f"{checked:{form}} ({unchecked:{form}})"
 
     lines = []
     for row in (row for row in rows if row["checker"]):
-        data, (most, least) = row["data"], FACT_GOALS.get(row["data"], (100, None))
+        data = row["data"]
         lines.append(
             [
                 data,
                 f"{row['acts']:,}",
-                both(data, "wrong_percent", ".2f", row.get("wrong_percent", 0) > most),
-                both(data, "bleu", ".4f", row["bleu"] < (least or 0)),
+                both(data, "wrong_percent", ".2f"),
+                both(data, "bleu", ".4f"),
                 f"{row['bleu_without_evidence']:.4f}",
                 f"{row['knn']:.4f}",
                 both(data, "refused_percent", ".1f"),
-                both(data, "loop_percent", ".1f", row["loop_percent"] > 1),
+                both(data, "loop_percent", ".1f"),
                 f"{row['composed_percent']:.1f}",
             ]
         )

@@ -116,7 +116,8 @@ def _rows(model: str) -> Iterator[Row]:
         inputs = ["Do you like thai food?"] * 200
     for n in (1, 10):
         (HERE / f"{n}-inputs.txt").write_text("\n".join(inputs[: len(inputs) // 10 * n]) + "\n")
-    yield _row(f"{using} {model}", f"{using} {run} < {HERE}/{{n}}-inputs.txt")
+    options = " --best-attempt" * (using == "generate")  # one epoch is too little to say every input
+    yield _row(f"{using} {model}", f"{using} {run}{options} < {HERE}/{{n}}-inputs.txt")
 
 
 def measured() -> list[Row]:

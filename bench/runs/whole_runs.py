@@ -86,7 +86,10 @@ def decoding_case(device: torch.device, model: str, whole_split: bool) -> Case:
         return Case("test split", shape, runs, agree=mostly_equal, memory=False, rounds=3)
     one = [next(act.source for act in acts if len(act.items) == 4 and not bundle.codec.unseen(act))]
     fused, eager = Generator(bundle), Generator(bundle, cuda_graphs=False)
-    runs = {OURS: on("fused", lambda: fused.generate(one)), "eager": on("eager", lambda: eager.generate(one))}
+    runs = {
+        OURS: on("fused", lambda: fused.generate(one, best_attempt=True)),
+        "eager": on("eager", lambda: eager.generate(one, best_attempt=True)),
+    }
     return Case("one act", shape, runs, agree=lambda a, b: a == b, memory=False)
 
 

@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from rnnlg_cuda.families.acts.checker.reading import fold
-from rnnlg_cuda.families.acts.support.grammar import STEM, STOPS, is_word
-from rnnlg_cuda.families.acts.support.wordings import Wording, by_type
+from rnnlg_cuda.families.acts.support.grammar import QUESTION_MARKS, STEM, STOPS, is_word
+from rnnlg_cuda.families.acts.support.wordings import Wording, by_type, is_value
 from rnnlg_cuda.families.acts.text.entries import special_class
 from rnnlg_cuda.families.acts.text.notation import Example
 
@@ -14,6 +15,7 @@ NEGATIVE_SHARE = 0.3  # of a type's wordings hold a negator that no fact explain
 SURE_SHARE = 0.5  # a negator that so many of a no's wordings hold counts double
 RAREST = 0.05  # the share of a no's wordings that hold a negator, at least
 SUBJECT_SHARE = 0.75
+PREDICATE_SHARE = 0.5  # of a type's wordings say the same after their facts
 COUNT_DIGITS = 2  # longer numbers are taken for names, as of a room or a flight
 
 
@@ -57,8 +59,8 @@ def negators_of(wordings: Sequence[Wording], no: str) -> dict[str, float]:
 
 
 def indivisible_types(wordings: Sequence[Wording]) -> frozenset[str]:
-    """Those that deny, as their words or their names show. If the corpus does not show how it negates, also
-    those that it neither says in two sentences nor gives a subject."""
+    """Those that deny, as their words or their names show, and those whose facts select. If the corpus does
+    not show how it negates, also those that it neither says in two sentences nor gives a subject."""
     distinct = list({(wording.type, wording.tokens): wording for wording in wordings}.values())
     # Of a table's own answers, the no is the one with a word of its own.
     answers = sorted(_answers(distinct))
@@ -70,15 +72,35 @@ def indivisible_types(wordings: Sequence[Wording]) -> frozenset[str]:
         plain = [_forms(one) for one in group if _worded(one) <= {"yes"}]
         denials = sum(2 if forms & sure else not forms.isdisjoint(negators) for forms in plain)
         named = any(special_class(word) in ("no", "none") for word in name.split("_"))
-        if named or denials >= max(1, NEGATIVE_SHARE * len(plain)) or not (negators or _divides(group)):
+        denies = named or denials >= max(1, NEGATIVE_SHARE * len(plain))
+        if denies or (_selects(group) and not name.startswith("?")) or not (negators or _divides(group)):
             found.add(name)
     return frozenset(found)
 
 
-def _divides(group: Sequence[Wording]) -> bool:
+def _has_subject(group: Sequence[Wording]) -> bool:
     slots = Counter(slot for wording in group for slot in wording.slots)
-    has_subject = len(group) > 1 and max(slots.values(), default=0) >= SUBJECT_SHARE * len(group)
-    return has_subject or any(not STOPS.isdisjoint(map(fold, wording.tokens[:-1])) for wording in group)
+    return len(group) > 1 and max(slots.values(), default=0) >= SUBJECT_SHARE * len(group)
+
+
+def _selects(group: Sequence[Wording]) -> bool:
+    """Whether one thing is said of whatever the facts pick out, as in "Sites in Kent are sold out" and
+    "Sites with showers are sold out". Each part would then claim more than the whole."""
+    holders, after_facts = Counter[tuple[str, str]](), set[tuple[str, str]]()
+    for wording in (one for one in group if one.marks and QUESTION_MARKS.isdisjoint(map(fold, one.tokens))):
+        words = [fold(token) for token in wording.tokens if is_word(token) or is_value(token)]
+        pairs = list(pairwise(words))
+        first = next((at for at, token in enumerate(words) if is_value(token)), len(pairs) - 1)
+        holders.update({pair for pair in pairs if not any(map(is_value, pair))})
+        after_facts.update(pairs[first:])
+    most = max((holders[pair] for pair in after_facts), default=0)
+    return not _has_subject(group) and most >= max(2, PREDICATE_SHARE * len(group))
+
+
+def _divides(group: Sequence[Wording]) -> bool:
+    return _has_subject(group) or any(
+        not STOPS.isdisjoint(map(fold, wording.tokens[:-1])) for wording in group
+    )
 
 
 def counted_slots(examples: Sequence[Example]) -> frozenset[tuple[str, str]]:

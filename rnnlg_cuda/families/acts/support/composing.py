@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from rnnlg_cuda.families.acts.checker.reading import fold
+from rnnlg_cuda.families.acts.checker.reading import OPPOSITE, fold
 from rnnlg_cuda.families.acts.support.editor import Editor
 from rnnlg_cuda.families.acts.support.edits import LIKELY, POSSIBLE, SURE, Edit, Marks
 from rnnlg_cuda.families.acts.support.evidence import Evidence
@@ -63,7 +63,9 @@ class Composer:
             yield from self._variants(Piece(wording), wanted, edits if rank < MOST_SOURCES else 0)
         for wording in own:
             for later in self._editor.afterthoughts(wording) if wording.marks & wanted else ():
-                yield from self._variants(Piece(later, leads=False), wanted, 0)
+                # After an answer it may say "either" or "but", and so needs a like one before it again.
+                if _answers(wording.marks - later.marks) <= _answers(wanted - later.marks):
+                    yield from self._variants(Piece(later, leads=False), wanted, 0)
         slots = {slot for wording in own for slot in wording.slots}
         for loan in self._loans:
             if _fits(loan.wording.marks, wanted) and loan.serves(name, slots):
@@ -98,6 +100,10 @@ class Composer:
                     if any(is_word(word) and word in singular for one in others for word in map(fold, one)):
                         return False
         return True
+
+
+def _answers(marks: Marks) -> set[str]:
+    return {mark.value_class for mark in marks if mark.value_class in OPPOSITE}
 
 
 def _fits(said: Marks, wanted: Marks) -> bool:

@@ -161,7 +161,8 @@ class Editor:
     def _answers(self, wording: Wording, words: list[str]) -> Iterator[Edit]:
         """Another value of a fact that is not copied, by the words in which two wordings differ for it."""
         for old, new, lost, gained in self._contrasts:
-            if lost <= wording.marks:
+            echoed = {m.value_class for m in lost} & {m.value_class for m in wording.marks - lost}  # by "too"
+            if lost <= wording.marks and not echoed:
                 for at in range(len(words) - len(old)):
                     if tuple(words[at : at + len(old)]) == old:
                         yield Edit(at + 1, at + len(old), new, lost, gained, LIKELY)

@@ -153,3 +153,36 @@ def test_yes_and_no_are_told_apart_though_every_act_has_the_slot(share_without):
         assert not passes(answer, f"Q is one old inn {other} parking.")
         assert not passes(answer, "Q is one old inn.")
     assert not passes("yes", "Q old is one inn with parking.")  # no value was ever followed by that word
+
+
+def test_facts_that_select_are_never_said_apart():
+    codec = fitted(
+        rows_of("""
+        full(area=Powys) | Sites in Powys are sold out.
+        full(dogs=yes) | Sites that allow dogs are sold out.
+        full(date=5 June) | Sites are sold out on 5 June.
+        inform(name=Elm;dogs=no) | Elm does not allow dogs.
+        inform(name=Elm;fires=no) | Elm does not permit fires.
+        inform(name=Ash;area=Fife) | Ash is a site in Fife.
+        inform(name=Ash;dogs=yes) | Ash welcomes dogs.
+        """)
+    )
+    assert said(codec, "full(area=Kent;dogs=yes)") in ("", "Sites in Kent that allow dogs are sold out.")
+    assert (
+        said(codec, "inform(name=Oak;area=Kent;dogs=no)") == "Oak is a site in Kent. Oak does not allow dogs."
+    )
+
+
+def test_a_sentence_that_echoes_an_answer_needs_one():
+    codec = fitted(
+        rows_of("""
+        inform(name=Elm;dogs=no) | Elm does not allow dogs.
+        inform(name=Ash;dogs=yes) | Ash welcomes dogs.
+        inform(name=Fir;dogs=no;showers=no) | Fir does not allow dogs. There are no showers either.
+        inform(name=Ash;showers=yes) | Ash has hot showers.
+        inform(name=Yew;fires=no) | Fires are banned at Yew.
+        inform(name=Ash;fires=yes) | Fires are permitted at Ash.
+        """)
+    )
+    assert "either" not in said(codec, "inform(name=Oak;dogs=yes;showers=no)")
+    assert said(codec, "inform(name=Oak;dogs=no;showers=no)").endswith("dogs. There are no showers either.")

@@ -4,7 +4,6 @@ import csv
 import datetime
 import json
 
-import openpyxl
 import pytest
 
 from rnnlg_cuda import InputError
@@ -153,7 +152,7 @@ def test_a_workbooks_dates_and_prices_are_found_in_their_sentences(tmp_path):
         (4.5, "General", "4.50"),
         (4.5, '"£"0.00', "4.50"),
     ]
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     book.active.append(["act", "value", "text"])
     for row, (value, code, said) in enumerate(cells, 2):
         book.active.append(["inform", value, f"Not 14.55 or 114 Mayfair but {said}."])

@@ -151,7 +151,8 @@ def test_a_loop_and_one_warning(name):
     layer = nn.Scan(cell)
     random.seed(0), np.random.seed(0)
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")  # such as the collector gives for an earlier test
+        warnings.simplefilter("always", RuntimeWarning)
         found = with_gradients(layer(x, h), given)
         layer(x, h)
     for ours, theirs in zip(found, expected, strict=True):

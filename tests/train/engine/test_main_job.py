@@ -28,7 +28,7 @@ def both(rnnlg, tmp_path, monkeypatch):
 
     def train_and_generate(folder, command, text):
         rnnlg(*command, *BRIEF, "--out", folder)
-        written = rnnlg("generate", folder, text, "--device", "cpu").out
+        written = rnnlg("generate", folder, text, "--device", "cpu", "--best-attempt").out
         return load_file(folder / WEIGHTS), written
 
     def compare(*command, text, kernel):

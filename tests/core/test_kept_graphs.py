@@ -47,9 +47,11 @@ def test_other_inputs_and_seeds_replay_the_same_graph(monkeypatch, name, inputs,
     monkeypatch.setattr(whole_search, "applies", lambda *_: False)
     graphed, plain, _ = generators(name, **decoding)
     calls = [(inputs[:3], 0), (inputs[::-1], 1), (inputs[1:], 2)]
-    expected = [plain.generate_n_best(some, 2, sample_seed=seed) for some, seed in calls]
+    expected = [plain.generate_n_best(some, 2, sample_seed=seed, best_attempt=True) for some, seed in calls]
     tapes = tape.install(monkeypatch)
-    assert [graphed.generate_n_best(some, 2, sample_seed=seed) for some, seed in calls] == expected
+    assert [
+        graphed.generate_n_best(some, 2, sample_seed=seed, best_attempt=True) for some, seed in calls
+    ] == expected
     assert len(tapes) == 1
 
 

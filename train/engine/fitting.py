@@ -19,7 +19,7 @@ from train.engine.options import MakeRun, Train
 from train.engine.placement import placed
 from train.engine.starting import path_fields, saved_options, starting_bundle
 from train.engine.task import Examples, Source, Task
-from train.engine.training import train
+from train.engine.training import History, train
 from train.readers.corpus import Splits
 
 
@@ -96,7 +96,7 @@ def _train(task: Task[Any, Any, Any], name: str, options: Train, source: Source)
             write_config(folder, config | bundle.config())
             return folder
 
-        folder, histories = distributed.from_leader(claim), []
+        folder, histories = distributed.from_leader(claim), list[History]()
         for stage in stages:
             stage.bundle.to(placement.device, placement.dtype)
             size = task.describe(stage.examples[bundle.names[0]][0])

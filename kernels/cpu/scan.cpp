@@ -4,41 +4,13 @@
 // generated stages, which see one row, and products, which take all of the group's live rows at once. Products
 // with x, and the weights' gradients, take a chunk of steps at once. There is no limit on any size.
 #include "schedule.h"
+#include "stages.h"
 #include "weight.h"
 #include "weight_gradient.h"
 
 namespace {
 
-enum Area { KEPT, AHEAD, LOCAL, GRADS, AREAS };
-// What picks a slot's row. SUMMED has a row for each group, and they are added up at the end.
-enum Kind { WEIGHT = AREAS, SHARED, ROW, TOKEN, SUMMED, KINDS };
-
-struct Slot {
-    float* data;  // null for an input of zeros, or an unwanted gradient
-    int64_t kind, width;
-};
-struct Place {
-    int64_t area, column;
-};
-struct Product {
-    int64_t N, K, weight, source, operand;
-    Place result;
-    int64_t grad;
-    Place back;
-};
-struct Stage {
-    void (*run)(float* const* pointers, int64_t S0, int64_t S1);  // or null, for
-    int64_t product;
-};
-
-template <class T>
-struct List {
-    const T* data;
-    int64_t size;
-    const T* begin() const { return data; }
-    const T* end() const { return data + size; }
-    const T& operator[](int64_t i) const { return data[i]; }
-};
+using namespace stages;
 
 struct Call {
     int64_t threads, T, B, reverse, backward, S0, S1, inputs, poisoned;

@@ -3,9 +3,7 @@
 `signatures` says what each operation takes and returns. `cpu` and `gpu` are the two back ends; `gpu`
 does the large matrix products and picks between the kernels in `cuda` and `triton`.
 
-A back end is a package with `problem()` and `device_problem(device)` (why it cannot run here, or None),
-`half_precision(device)` (whether it takes fp16 and bf16 operands), `ON_TRIAL` (whether its kernels are
-checked and timed at first use), and one module per operation holding
+A back end is a package with one module per operation, holding
 
     workspace_size(inputs, options) -> int
         float32 words that forward leaves for backward; plain arithmetic on shapes, which may be symbolic

@@ -9,7 +9,6 @@ from subprocess import CalledProcessError
 
 import torch
 
-ON_TRIAL = True
 OLDEST_CARD = (7, 5)
 OLDEST_FOR_HALVES = (8, 0)  # before it, the half-precision step kernels spill registers
 

@@ -79,7 +79,7 @@ def fastest(work: str, device: torch.device, runs: Mapping[str, Callable[[], obj
     if record is None:
         if trials.capturing(device):
             return usual
-        times = trials.apart(
+        times = trials.in_new_thread(
             lambda: {name: _time(run, device, graphed) for name, run in runs.items()}, device
         )
         if graphed:  # nothing else frees the pools of the trials' graphs

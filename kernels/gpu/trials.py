@@ -26,7 +26,7 @@ def wait(device: torch.device) -> None:
         torch.cuda.current_stream(device).synchronize()
 
 
-def apart(work: Callable[[], Result], device: torch.device) -> Result:
+def in_new_thread(work: Callable[[], Result], device: torch.device) -> Result:
     """Runs `work` on the caller's stream but in a new thread, which has none of the caller's modes: no
     autocast, inference mode, checkpointing hooks or operator dispatch of any kind."""
     stream = torch.cuda.current_stream(device) if device.type == "cuda" else None

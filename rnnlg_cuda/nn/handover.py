@@ -35,7 +35,7 @@ def no_kernels(x: Tensor) -> bool:
 
 def on_a_card(x: Tensor) -> bool:
     """For a tensor that has kernels."""
-    return backends.package(x.device.type).ON_TRIAL
+    return not backends.is_native(x.device.type)
 
 
 def torch_is_faster(layer: str, H: int, tensors: Sequence[Tensor], ours: Way, theirs: Way) -> bool:

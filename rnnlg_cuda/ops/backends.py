@@ -1,4 +1,4 @@
-"""Chooses between the fused kernels and plain PyTorch."""
+"""The back ends, what each can run, and the user's choice between them and plain PyTorch."""
 
 import threading
 import warnings
@@ -12,6 +12,8 @@ from typing import Literal, get_args
 import torch
 
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.kernels import gpu
+from rnnlg_cuda.kernels.cpu import library
 from rnnlg_cuda.ops import modes
 
 Mode = Literal["auto", "fused", "eager"]
@@ -23,6 +25,9 @@ FUSED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 mode: Mode = "auto"
 _open_blocks: dict[object, Mode] = {}  # of `use_backend`, in the order in which they were entered
 _blocks_lock = threading.Lock()
+# Of a block that Dynamo is tracing. After each run a compiled function writes to the globals that its trace
+# wrote to, so using `mode` there would undo another thread's choice. This one is only ever set back to None.
+_traced_mode: Mode | None = None
 
 
 @contextmanager
@@ -35,15 +40,15 @@ def use_backend(choice: Mode) -> Iterator[None]:
 
     Where threads' blocks overlap, the one entered last holds for as long as it is open.
     """
-    global mode
+    global mode, _traced_mode
     if choice not in get_args(Mode):
         raise ValueError(f"the back end must be one of {get_args(Mode)}, not {choice!r}")
     if torch.compiler.is_dynamo_compiling():  # it cannot trace a lock, and the block ends within its trace
-        previous, mode = mode, choice
+        previous, _traced_mode = _traced_mode, choice
         try:
             yield
         finally:
-            mode = previous
+            _traced_mode = previous
         return
     block = object()
     with _blocks_lock:
@@ -56,13 +61,13 @@ def use_backend(choice: Mode) -> Iterator[None]:
             mode = next(reversed(_open_blocks.values()), "auto")
 
 
+def current_mode() -> Mode:
+    return _traced_mode or mode
+
+
 @cache
 def _load(name: str) -> ModuleType:
     return import_module(name)
-
-
-def package(device_type: str) -> ModuleType:
-    return _load(PACKAGES[device_type])
 
 
 def launcher(device_type: str, operation: str) -> ModuleType:
@@ -73,7 +78,7 @@ def problem(device_type: str) -> str | None:
     """Why this kind of device has no fused kernels, or None if it has."""
     if device_type not in PACKAGES:
         return f"there are none for {device_type} devices"
-    return _load(PACKAGES[device_type]).problem()
+    return library.problem() if is_native(device_type) else gpu.problem()
 
 
 @cache
@@ -81,25 +86,33 @@ def warn_once(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def fused_operand_dtype(choice: Mode, device: torch.device, dtype: torch.dtype) -> torch.dtype | None:
-    """The dtype in which the kernels take operands of `dtype`, or None to use plain PyTorch."""
-    if choice == "eager":
-        return None
-    device_type = device.type
-    cause = problem(device_type) if dtype in FUSED_DTYPES else f"there are none for {dtype}"
-    if cause is None and (cause := package(device_type).device_problem(device)) is None:
-        return (
-            dtype if dtype == torch.float32 or package(device_type).half_precision(device) else torch.float32
-        )
+def operand_dtype(choice: Mode, device: torch.device, dtype: torch.dtype) -> torch.dtype | str:
+    """The dtype in which the kernels take operands of `dtype`, or why there are no kernels."""
+    cause = problem(device.type) if dtype in FUSED_DTYPES else f"there are none for {dtype}"
+    if cause is None and is_native(device.type):
+        return torch.float32
+    if cause is None and (cause := gpu.device_problem(device)) is None:
+        return dtype if dtype == torch.float32 or gpu.half_precision(device) else torch.float32
     if choice == "fused":
         raise BackendError(f"no fused kernels: {cause}")
-    if device_type in PACKAGES and dtype in FUSED_DTYPES:
+    if device.type in PACKAGES and dtype in FUSED_DTYPES:
         warn_once(f"using plain PyTorch, not fused kernels: {cause}")
-    return None
+    return cause
 
 
 # All that `torch.compiler.assume_constant_result` does, without its second-long import of Dynamo.
-fused_operand_dtype._dynamo_marked_constant = True  # type: ignore[attr-defined]
+operand_dtype._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def is_native(device_type: str) -> bool:
+    """Whether its kernels are those of `kernels.cpu`. Tests also run the GPU's on CPU tensors."""
+    return PACKAGES.get(device_type) == CPU_PACKAGE
+
+
+def fused_operand_dtype(choice: Mode, device: torch.device, dtype: torch.dtype) -> torch.dtype | None:
+    choice = _traced_mode or choice
+    operand = None if choice == "eager" else operand_dtype(choice, device, dtype)
+    return None if isinstance(operand, str) else operand
 
 
 def cpu_kernels_run() -> bool:

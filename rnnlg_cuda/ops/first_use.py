@@ -57,7 +57,7 @@ def verdict(name: str, kernel: Launcher, twin: Twin, inputs: Any, options: Any) 
             raise Unchecked(f"{subject} is not yet checked; make the call once before capturing it")
         trials.wait(device)  # raises for an earlier kernel's fault, which must not be laid at this one
         try:
-            fault = trials.apart(lambda: _fault(kernel, twin, inputs, options), device)
+            fault = trials.in_new_thread(lambda: _fault(kernel, twin, inputs, options), device)
         except (torch.OutOfMemoryError, MemoryError, OSError):  # these say nothing about the kernel
             raise
         except Exception as error:  # CuPy and Triton have many kinds, with no common base

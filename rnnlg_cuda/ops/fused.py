@@ -87,7 +87,7 @@ class FusedOp:
         lowered = autocast_dtype(lead, device.type)
         dtype = lowered if lowered is not None and self.differentiable else lead.dtype
         operand = (
-            backends.fused_operand_dtype(mode or backends.mode, device, dtype)
+            backends.fused_operand_dtype(mode or backends.current_mode(), device, dtype)
             if dtype.is_floating_point
             else None
         )
@@ -149,7 +149,7 @@ def _circumstances(lead: Tensor) -> tuple[Hashable, ...]:
     device_type = "cpu" if lead.is_cpu else "cuda" if lead.is_cuda else lead.device.type
     package = backends.PACKAGES.get(device_type)
     usable = package and backends.mode != "eager" and backends.problem(device_type) is None
-    on_trial = usable and backends.package(device_type).ON_TRIAL
+    on_trial = usable and not backends.is_native(device_type)
     card = on_trial and (choices.in_a_graph(), torch.backends.cuda.matmul.fp32_precision)
     return backends.mode, usable, card, usable and autocast_dtype(lead, device_type), torch.is_grad_enabled()
 

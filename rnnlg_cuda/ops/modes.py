@@ -14,16 +14,18 @@ from torch._C import (
     _are_functorch_transforms_active,
     _get_function_stack_at,
     _has_storage,
+    _is_any_autocast_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
     _len_torch_function_stack,
 )
 from torch._C._dynamo.eval_frame import set_eval_frame
+from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 PLAIN = frozenset((torch.Tensor, torch.nn.Parameter, type(None)))
-
+any_autocast = _is_any_autocast_enabled  # it parses no string, and so is several times as fast
 
 _thread = threading.local()
 HOOKS = [
@@ -93,3 +95,8 @@ def unserved_backward(grads: Iterable[torch.Tensor | None]) -> bool:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is an array of numbers as they lie in memory, and neither sparse nor nested."""
     return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def check_of(tensors: Iterable[torch.Tensor]) -> Callable[..., bool]:
+    """Tells, in one call, whether other tensors are like these in all but their values."""
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check

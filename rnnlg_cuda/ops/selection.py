@@ -14,7 +14,7 @@ from rnnlg_cuda.ops.launchers import Kernel, Launcher, Twin
 def select(name: str, twin: Twin, device_type: str, inputs: Any, options: Any, keep: bool) -> Launcher:
     """`twin` itself where no kernel may be used. `keep` says that a backward will follow."""
     module: Any = backends.launcher(device_type, name)
-    if not backends.package(device_type).ON_TRIAL:
+    if backends.is_native(device_type):
         return module
     lead = inputs[0]
     shapes = tuple([t if t is None else t.shape for t in inputs])

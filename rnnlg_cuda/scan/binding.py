@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.kernels.gpu.trials import apart
+from rnnlg_cuda.kernels.gpu.trials import in_new_thread
 from rnnlg_cuda.scan.frontend.record import DRAWS, Recording, gradients, record
 from rnnlg_cuda.scan.frontend.step import HALVES, PROBES, Step
 from rnnlg_cuda.scan.frontend.template import template
@@ -16,7 +16,7 @@ from rnnlg_cuda.scan.loop import Order
 
 def bind(step: Step) -> Lowered:
     """In a thread of its own, which has none of the caller's modes."""
-    return apart(lambda: _bind(step), torch.device("cpu"))
+    return in_new_thread(lambda: _bind(step), torch.device("cpu"))
 
 
 def _bind(step: Step) -> Lowered:

@@ -25,7 +25,7 @@ _faults: WeakKeyDictionary[Kernel, dict[Hashable, str | None]] = WeakKeyDictiona
 def fault(kernel: Kernel, call: Call, sizes: Values) -> str | None:
     """Why the kernel must not run. Only a pass is kept on disk: a failure may lie with this call's data."""
     device = call.state[0].device
-    if not backends.package(device.type).ON_TRIAL:
+    if backends.is_native(device.type):
         return None
     known, variant = _faults.setdefault(kernel, {}), kernel.launcher.variant(kernel.layout(sizes), device)
     if (key := (device, variant)) not in known:
@@ -35,7 +35,7 @@ def fault(kernel: Kernel, call: Call, sizes: Values) -> str | None:
             known[key] = None
         elif not trials.capturing(device):
             trials.wait(device)  # raises for an earlier kernel's fault, which must not be laid at this one
-            if (found := trials.apart(lambda: _fault(kernel, call, sizes), device)) == UNTRIED:
+            if (found := trials.in_new_thread(lambda: _fault(kernel, call, sizes), device)) == UNTRIED:
                 return None  # all its rows are empty, or its results are not numbers
             known[key] = found
             if found is None:

@@ -85,7 +85,7 @@ def test_only_work_on_the_recorders_stream_is_for_a_graph(monkeypatch):
 
     def work():  # as autograd's thread would ask, and then an unrelated one
         for stream in (side, mock.Mock()):
-            trials.apart(partial(ask, stream), torch.device("cpu"))
+            trials.in_new_thread(partial(ask, stream), torch.device("cpu"))
 
     graphs.CudaRecorder(torch.device("cuda:0")).warm_up(work)
     ask(side)
@@ -102,9 +102,9 @@ def test_no_garbage_is_collected_in_a_trials_capture(monkeypatch):
 def test_a_trial_needs_no_pool(monkeypatch):
     """Pools refuse work once the main thread has ended, though a server's threads go on."""
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
-    assert trials.apart(threading.get_ident, torch.device("cpu")) != threading.get_ident()
+    assert trials.in_new_thread(threading.get_ident, torch.device("cpu")) != threading.get_ident()
     with pytest.raises(ZeroDivisionError):
-        trials.apart(lambda: 1 / 0, torch.device("cpu"))
+        trials.in_new_thread(lambda: 1 / 0, torch.device("cpu"))
 
 
 def test_noise_does_not_overturn_the_usual_kernel(machine):

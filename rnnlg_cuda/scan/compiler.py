@@ -1,7 +1,7 @@
 """Finds the kernel for a call, and remembers what it has learnt about one cell."""
 
 import gc
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,6 +40,8 @@ def _collector_paused() -> Iterator[None]:
 class Compiler:
     """Its copies and pickles start afresh. `axes` is for a built-in cell only: see `BuiltIn`."""
 
+    KERNEL: Callable[[Step, str], Any] = Kernel  # what a traced step becomes, on a kind of device
+
     def __init__(self, axes: Sequence[str] | None = None) -> None:
         self.axes = axes
         self._variants: dict[Hashable, list[Any]] = {}  # the newest first
@@ -76,7 +78,7 @@ class Compiler:
 
         def make(step: Step) -> Kernel:
             try:
-                return Kernel(step, given.tensors[0].device.type)
+                return self.KERNEL(step, given.tensors[0].device.type)
             except BackendError as error:
                 raise Refusal(str(error)) from None
 

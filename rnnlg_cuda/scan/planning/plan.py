@@ -59,11 +59,13 @@ class Plan:
     Args:
         steady: the inputs that never have a gradient.
         own_products: whether the back end multiplies x by its weights. Otherwise PyTorch does.
+        trains: whether there is a backward pass. Without one, forward keeps nothing for it.
     """
 
     graph: OneRow
     steady: frozenset[Node]
     own_products: bool
+    trains: bool = True
 
     def __post_init__(self) -> None:
         graph = self.graph
@@ -82,7 +84,7 @@ class Plan:
         forward, (seeds, backward) = self._forward_tasks(), self._backward_tasks()
         self._stored = {*self.given, *graph.state, *seeds, *self.ahead}
         self._made = {*self.given, *self.ahead}
-        self.forward = self._pass([*graph.state, *self.results], forward, keeping=True)
+        self.forward = self._pass([*graph.state, *self.results], forward, keeping=self.trains)
         early = set(self._made)
         values = [x for task in backward for x in (task.value, task.places) if x is not None]
         self.derived = [*seeds, *self.grads.values(), *values]
@@ -122,7 +124,7 @@ class Plan:
         graph, count = self.graph, len(self.graph.ends) - bool(self.graph.faults)
         carried = [(y, _tensor("state", i, y)) for i, y in enumerate(graph.ends[:count])]
         carried += [(y, _tensor("output", k, y)) for k, y in enumerate(graph.outputs[: graph.own])]
-        roots = list(dict.fromkeys(y for y, _ in carried if y.dtype == FLOAT))
+        roots = list(dict.fromkeys(y for y, _ in carried if y.dtype == FLOAT and self.trains))
         seeds = [g.node("input", (), y.shape, (STATE + 1, i), FLOAT) for i, y in enumerate(roots)]
         for root, seed in zip(roots, seeds, strict=True):
             self._definitions[seed] = g.total([tensor for y, tensor in carried if y is root])
@@ -138,7 +140,7 @@ class Plan:
         )
         tasks = [task for x, d in wanted.items() for task in self._gradient_tasks(x, d)]
         for i, x in enumerate(graph.state[:count]):
-            if x.dtype == FLOAT:
+            if x.dtype == FLOAT and self.trains:
                 d = g.where(self._reset, 0, found.get(x, g.zeros(x)))
                 tasks.append(Task("set", d, ("state", i), x.shape, after=seeds[roots.index(graph.ends[i])]))
         return seeds, tasks

@@ -12,9 +12,10 @@ from rnnlg_cuda.kernels.gpu import trials
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
-from rnnlg_cuda.scan import conditions, first_use, loop, trees
+from rnnlg_cuda.scan import first_use, loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found
 from rnnlg_cuda.scan.compiler import Compiler
+from rnnlg_cuda.scan.execution import conditions
 from rnnlg_cuda.scan.explain import explain
 
 
@@ -81,7 +82,7 @@ class Scan(Freezable):
         if not torch.compiler.is_compiling():
             output, last, cause = modes.out_of_dynamos_sight(self._run, x, state, context, order)
         elif _may_fuse(trees.tensors_in((state, x, context))):
-            from rnnlg_cuda.scan import compiled
+            from rnnlg_cuda.scan.execution import compiled
 
             output, last, cause = compiled.run(self.cell, x, state, context, self.emit, order)
         else:
@@ -289,7 +290,7 @@ def _precision(state: Sequence[Tensor]) -> torch.dtype:
 
 
 def _may_fuse(tensors: Sequence[Tensor], states: int | None = None) -> bool:
-    """The state's tensors come first. An exported graph has to run where our tickets mean nothing."""
+    """The state's tensors come first. An exported graph has to run where our handles mean nothing."""
     if torch.compiler.is_exporting() or modes.unserved(tensors) or any([t.numel() == 0 for t in tensors]):  # noqa: C419
         return False
     return (

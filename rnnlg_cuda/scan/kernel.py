@@ -12,16 +12,16 @@ from rnnlg_cuda.kernels.signatures.scan import TOKEN, Call, Layout
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.scan import loop
-from rnnlg_cuda.scan.binding import bind
 from rnnlg_cuda.scan.emitters import cpp, cuda
+from rnnlg_cuda.scan.execution.frozen import PackedWeights
+from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
+from rnnlg_cuda.scan.execution.recompute import Chunks, chunk_length
 from rnnlg_cuda.scan.frontend.record import DRAWS
 from rnnlg_cuda.scan.frontend.step import Step, as_floats
-from rnnlg_cuda.scan.frozen import PackedWeights
+from rnnlg_cuda.scan.graph.binding import bind
 from rnnlg_cuda.scan.graph.interpret import interpret
-from rnnlg_cuda.scan.inputs import Inputs, shaped
 from rnnlg_cuda.scan.planning.plan import Plan
 from rnnlg_cuda.scan.planning.verify import verify_plan
-from rnnlg_cuda.scan.recompute import Chunks, chunk_length
 from rnnlg_cuda.scan.refusal import Refusal
 from rnnlg_cuda.scan.sizes import BATCH, Values, evaluate
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rnnlg_cuda import cells, freeze, nn, ops
-from rnnlg_cuda.scan import frozen
+from rnnlg_cuda.scan.execution import frozen
 from tests.support.parity import assert_close
 from tests.support.scan import Cell, flat, own_loop, randomised, with_gradients
 

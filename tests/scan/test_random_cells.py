@@ -7,7 +7,7 @@ import torch
 from hypothesis import Phase, given, settings
 
 from rnnlg_cuda import nn
-from rnnlg_cuda.scan import inputs
+from rnnlg_cuda.scan.execution import inputs
 from tests.support import random_cells
 from tests.support.scan import check, sources
 

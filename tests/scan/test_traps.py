@@ -10,7 +10,7 @@ from torch.nn import Linear, Parameter
 
 from rnnlg_cuda import cells, nn, ops
 from rnnlg_cuda.kernels import cache
-from rnnlg_cuda.scan import recompute
+from rnnlg_cuda.scan.execution import recompute
 from tests.support.parity import assert_close
 from tests.support.scan import Cell, check, flat, own_loop, randomised, sources, with_gradients
 

@@ -1,4 +1,4 @@
-"""The operators that stand for a `Scan` in a graph of `torch.compile`, which knows its kernel by a ticket.
+"""The operators that stand for a `Scan` in a graph of `torch.compile`, which knows its kernel by a handle.
 
 `scan_layer` decomposes into the work ahead of the loop, which Inductor compiles, and `scan`, the kernel.
 """
@@ -19,10 +19,10 @@ from rnnlg_cuda.scan.loop import Order
 from rnnlg_cuda.scan.sizes import SYMBOLS, Values
 
 _kernels: dict[str, Kernel] = {}
-CALL = "str ticket, SymInt[] sizes, SymInt T, bool reverse, Tensor? lengths, Tensor? resets, Tensor[] tensors"
+CALL = "str handle, SymInt[] sizes, SymInt T, bool reverse, Tensor? lengths, Tensor? resets, Tensor[] tensors"
 
 
-def ticket(kernel: Kernel) -> str:
+def register(kernel: Kernel) -> str:
     """Random, so that no graph that torch has cached on disk can stand in for this cell's."""
     made = uuid.uuid4().hex
     _kernels[made] = kernel
@@ -30,9 +30,9 @@ def ticket(kernel: Kernel) -> str:
 
 
 def _opened(
-    ticket: str, sizes: Sequence[int], T: int, reverse: bool, *rest: Any
+    handle: str, sizes: Sequence[int], T: int, reverse: bool, *rest: Any
 ) -> tuple[Kernel, Values, Call]:
-    kernel, (lengths, resets, tensors) = _kernels[ticket], rest
+    kernel, (lengths, resets, tensors) = _kernels[handle], rest
     tensors, states = [t.contiguous() for t in tensors], kernel.plan.slots.states
     lengths, resets = (t if t is None else t.contiguous() for t in (lengths, resets))
     return (
@@ -43,16 +43,16 @@ def _opened(
 
 
 def _layer(
-    ticket: str, tensors: list[Tensor], reverse: bool, lengths: Any, resets: Any, T: int
+    handle: str, tensors: list[Tensor], reverse: bool, lengths: Any, resets: Any, T: int
 ) -> list[Tensor]:
-    kernel = _kernels[ticket]
+    kernel = _kernels[handle]
     sizes = kernel.step.sizes([t.shape[i < kernel.step.xs :] for i, t in enumerate(tensors)])
     assert sizes is not None
     with torch.autocast(tensors[0].device.type, enabled=False):
         call = kernel.call(tensors, (), sizes, Order(T, reverse, lengths, resets))
     given = [*call.state, *call.inputs]
     keep = torch.is_grad_enabled() and any(t.requires_grad for t in given)
-    return torch.ops.rnnlg_cuda.scan(ticket, [sizes.get(s, 0) for s in SYMBOLS], *call[:4], given, keep)[:-1]
+    return torch.ops.rnnlg_cuda.scan(handle, [sizes.get(s, 0) for s in SYMBOLS], *call[:4], given, keep)[:-1]
 
 
 def _workspace(kernel: Kernel, sizes: Values, call: Call, keep: bool) -> Tensor:
@@ -127,6 +127,6 @@ torch.library.custom_op(
 ).register_fake(_fake_backward)
 torch.library.define(
     "rnnlg_cuda::scan_layer",
-    "(str ticket, Tensor[] tensors, bool reverse, Tensor? lengths, Tensor? resets, SymInt T) -> Tensor[]",
+    "(str handle, Tensor[] tensors, bool reverse, Tensor? lengths, Tensor? resets, SymInt T) -> Tensor[]",
 )
 torch.library.impl("rnnlg_cuda::scan_layer", "CompositeImplicitAutograd", _layer)

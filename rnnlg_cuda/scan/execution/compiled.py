@@ -11,7 +11,8 @@ from torch._dynamo.comptime import comptime
 from torch._dynamo.variables import ConstantVariable
 
 from rnnlg_cuda.errors import BackendError
-from rnnlg_cuda.scan import loop, operators, trees
+from rnnlg_cuda.scan import loop, trees
+from rnnlg_cuda.scan.execution import operators
 from rnnlg_cuda.scan.frontend import dynamo
 from rnnlg_cuda.scan.frontend.variants import most_general
 from rnnlg_cuda.scan.kernel import Kernel
@@ -82,5 +83,5 @@ def _fuse(context: Any) -> None:
     tensors = whole + trace.reached[len(whole) :]
     layer = torch.ops.rnnlg_cuda.scan_layer
     tx.symbolic_locals["found"] = dynamo.call_in_graph(
-        tx, layer, operators.ticket(kernel), tensors, *settings
+        tx, layer, operators.register(kernel), tensors, *settings
     )

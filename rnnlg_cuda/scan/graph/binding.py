@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.gpu.trials import in_new_thread
+from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
 from rnnlg_cuda.scan.frontend.record import DRAWS, Recording, gradients, record
 from rnnlg_cuda.scan.frontend.step import HALVES, PROBES, Step
 from rnnlg_cuda.scan.frontend.template import template
 from rnnlg_cuda.scan.graph.interpret import interpret
 from rnnlg_cuda.scan.graph.lower import Lowered, lower
 from rnnlg_cuda.scan.graph.verify import Malformed, verify_graph
-from rnnlg_cuda.scan.inputs import Inputs, shaped
 from rnnlg_cuda.scan.loop import Order
 
 

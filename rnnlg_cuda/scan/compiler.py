@@ -9,6 +9,7 @@ import torch
 
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.ops.torch_private import lacking
 from rnnlg_cuda.scan.arguments import Arguments, Found
 from rnnlg_cuda.scan.frontend.built_in import BuiltIn
 from rnnlg_cuda.scan.frontend.step import Step
@@ -75,6 +76,8 @@ class Compiler:
     def _traced(self, given: Arguments, kind: Hashable, autocast: bool, patient: bool) -> Found | str:
         if not all(map(modes.is_dense, given.tensors)):
             return "one of its tensors is sparse or nested"
+        if missing := lacking("recording") or (self.axes is None and lacking("dynamo")):
+            return missing
 
         def make(step: Step) -> Kernel:
             try:

@@ -11,6 +11,7 @@ from rnnlg_cuda.kernels.cpu import workspaces
 from rnnlg_cuda.kernels.signatures.scan import TOKEN, Call, Layout
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.frozen import Frozen
+from rnnlg_cuda.ops.torch_private import assert_async
 from rnnlg_cuda.scan import loop
 from rnnlg_cuda.scan.emitters import cpp, cuda
 from rnnlg_cuda.scan.execution.frozen import PackedWeights
@@ -133,7 +134,7 @@ class Kernel:
     def check(self, results: Sequence[Tensor]) -> None:
         """Raises what the loop would have, such as for an index out of range."""
         if self.graph.faults and not results[-1].is_cpu:
-            torch._assert_async(results[-1].amax() == 0, " or ".join({f.message for f in self.graph.faults}))
+            assert_async(results[-1].amax() == 0, " or ".join({f.message for f in self.graph.faults}))
         elif self.graph.faults and (code := int(results[-1].detach().amax())):
             error, message, origin = self.graph.faults[code - 1]
             raise error(message + (f" in {origin.name} ({origin.place()})" if origin else ""))

@@ -7,10 +7,9 @@ operator takes the place of the whole loop, and the step is left as dead code. O
 from typing import Any
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._dynamo.variables import ConstantVariable
 
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.ops.torch_private import ConstantVariable, comptime
 from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.execution import operators
 from rnnlg_cuda.scan.frontend import dynamo

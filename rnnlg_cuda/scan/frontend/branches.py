@@ -12,10 +12,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch._dynamo.symbolic_convert import InliningInstructionTranslator
-from torch._dynamo.utils import get_real_value
-from torch._dynamo.variables import ConstantVariable, TensorVariable
 
+from rnnlg_cuda.ops.torch_private import (
+    ConstantVariable,
+    InliningInstructionTranslator,
+    TensorVariable,
+    TracingContext,
+    get_real_value,
+)
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.overrides import replaced
 from rnnlg_cuda.scan.frontend.stand_ins import ARGUMENTS
@@ -72,7 +76,7 @@ class Branches:
                 errors = {holds: _raised(tx, start) for holds, start in ways.items()}
                 error = errors[True] or errors[False]
                 holds = not errors[True] if error else count < len(self.decisions) and self.decisions[count]
-                origin = origin_of("a test of a tensor", torch._guards.TracingContext.extract_stack())
+                origin = origin_of("a test of a tensor", TracingContext.extract_stack())
                 self.decided.append(Decided(condition.proxy.node, Test(holds, error, origin)))
                 tx.stack[-1] = ConstantVariable.create(holds)
             own(tx, instruction)

@@ -5,7 +5,7 @@ guards that hold while they stay the same. It stops at whatever it cannot follow
 between two marks in `traced_step` become a `Program`. That works in a trace of our own (`capture`), and in
 one that the person's `torch.compile` is making.
 
-Dynamo's private names are used here and in the modules that this one imports. Loading it takes a second.
+Importing this module loads Dynamo, which takes a second.
 """
 
 import random
@@ -19,12 +19,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo import convert_frame, guards, utils
-from torch._dynamo.comptime import comptime
-from torch._dynamo.variables.builder import wrap_fx_proxy
-from torch.utils._pytree import tree_map_only
 
 from rnnlg_cuda.ops import modes
+from rnnlg_cuda.ops.torch_private import (
+    compile_lock,
+    comptime,
+    dynamo_timed,
+    fullgraph_capture,
+    get_closure_vars,
+    get_metrics_context,
+    tree_map_only,
+    wrap_fx_proxy,
+)
 from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.frontend import extraction, overrides
 from rnnlg_cuda.scan.frontend.branches import MOST_PATHS, Branches
@@ -213,18 +219,18 @@ def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
     """The tensors among `arguments` are stand-ins. Numbers whose sources are `changing` become symbols."""
     scope = dict(globals())  # Dynamo leaves things among a frame's globals
     frame, numbers, watch = FunctionType(_frame.__code__, scope), overrides.Numbers(changing), Watch()
-    names = guards._get_closure_vars() | {"G": scope}
+    names = get_closure_vars() | {"G": scope}
     with ExitStack() as stack:
-        stack.enter_context(convert_frame.compile_lock)
+        stack.enter_context(compile_lock)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(overrides.applied(numbers, watch))
-        stack.enter_context(utils.get_metrics_context())
-        stack.enter_context(utils.dynamo_timed("rnnlg_cuda.Scan"))
+        stack.enter_context(get_metrics_context())
+        stack.enter_context(dynamo_timed("rnnlg_cuda.Scan"))
         stack.callback(random.setstate, random.getstate())  # Dynamo draws an example for each call of it
         stack.callback(vars(_latest).clear)
         _latest.trace, _latest.settings = None, {}
         try:
-            traced = convert_frame.fullgraph_capture(frame, tuple(arguments.values()))
+            stack.enter_context(overrides.applied(numbers, watch))
+            traced = fullgraph_capture(frame, tuple(arguments.values()))
             check = checker(traced.graph_capture_output, frame.__code__, names, arguments, _latest.settings)
         except Refusal as refusal:
             return Captured(refusal)

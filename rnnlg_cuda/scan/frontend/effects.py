@@ -9,10 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import torch
-from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
-from torch._dynamo.variables import BaseListVariable, ConstDictVariable, SetVariable
-
+from rnnlg_cuda.ops.torch_private import (
+    BaseListVariable,
+    ConstDictVariable,
+    SetVariable,
+    TracingContext,
+    current_scope_id,
+    enter_new_scope,
+)
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.overrides import replaced
 from rnnlg_cuda.scan.refusal import Origin, Refusal
@@ -39,7 +43,7 @@ class Effects:
                 if variable.mutation_type.scope < own:
                     self.changed[id(variable)] = variable
                     self.only_overwrites &= overwrites
-                    self.origin = self.origin or origin_of("", torch._guards.TracingContext.extract_stack())
+                    self.origin = self.origin or origin_of("", TracingContext.extract_stack())
 
             def store_attr(variable: Any, *rest: Any, **named: Any) -> None:
                 note(variable, True)

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch import Tensor
-from torch._functorch.autograd_function import autograd_function_apply
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 from rnnlg_cuda.ops import modes
+from rnnlg_cuda.ops.torch_private import (
+    OperatorBase,
+    OpOverloadPacket,
+    autograd_function_apply,
+    set_grad_enabled,
+    tree_leaves,
+)
 from rnnlg_cuda.scan.frontend.branches import Decided
 from rnnlg_cuda.scan.frontend.causes import origin_of
 from rnnlg_cuda.scan.frontend.custom import Custom
@@ -52,7 +57,7 @@ def _function(node: Node) -> Any:
     home = getattr(target, "__module__", None) or type(target).__module__
     if node.op != "call_function" or home.partition(".")[0] not in TRUSTED:
         raise no_rule()
-    is_an_operator = isinstance(target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket)
+    is_an_operator = isinstance(target, OperatorBase | OpOverloadPacket)
     if is_an_operator and not str(target).startswith("aten."):  # anything may lie within
         raise no_rule()
     return target
@@ -144,9 +149,7 @@ def extract(
     nodes = {node: number for number, end in enumerate(endings) for node in end.nodes}  # and its path
     parts = [(_nodes(end.outputs), _nodes(end.new), [node for node, _ in end.decided]) for end in endings]
     results = [node for path in parts for part in path for node in part]
-    if not torch.is_grad_enabled() and any(
-        n.target is torch._C._set_grad_enabled and n.args[0] for n in nodes
-    ):
+    if not torch.is_grad_enabled() and any(n.target is set_grad_enabled and n.args[0] for n in nodes):
         raise Refusal("it turns gradients on")
     own = [node for node in nodes if node.op not in ("placeholder", "get_attr")]
     scalars = [node for node in own if isinstance(_example(node), SYMBOLIC)]

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-from torch.utils._sympy.printers import PythonPrinter
+
+from rnnlg_cuda.ops.torch_private import PythonPrinter
 
 
 class _Printer(PythonPrinter):

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from torch._dynamo.guards import CheckFunctionManager
-from torch._guards import GuardsSet
 from torch.distributions.utils import lazy_property
 
+from rnnlg_cuda.ops.torch_private import CheckFunctionManager, GuardsSet
 from rnnlg_cuda.scan import trees
 from rnnlg_cuda.scan.refusal import Refusal
 

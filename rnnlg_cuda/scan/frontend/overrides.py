@@ -12,20 +12,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo import config
-from torch._dynamo.source import DictGetItemSource, GlobalSource
-from torch._dynamo.symbolic_convert import InliningInstructionTranslator
-from torch._dynamo.variables import (
+from torch.distributions import constraints
+from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+from rnnlg_cuda.ops.torch_private import (
+    Dependent,
+    DictGetItemSource,
+    GlobalSource,
+    InliningInstructionTranslator,
+    LazyCache,
+    LazyConstantVariable,
+    LazyVariableTracker,
     SkipFunctionVariable,
     SymNodeVariable,
     TorchInGraphFunctionVariable,
     UserFunctionVariable,
-    lazy,
+    VariableBuilder,
+    config,
+    sym_cos,
+    sym_log2,
+    sym_sin,
+    sym_tanh,
+    wrap_fx_proxy,
 )
-from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
-from torch.distributions import constraints
-from torch.fx.experimental.symbolic_shapes import DimDynamic
-
 from rnnlg_cuda.scan.frontend import stand_ins
 
 SETTINGS = {
@@ -70,7 +79,7 @@ class Numbers:
     def put_off(self, as_constant: Callable[..., Any], value: Any, source: Any, **named: Any) -> Any:
         """Dynamo looks at a number only once it is used, but would by then have taken it for fixed."""
         if self.is_a_symbol(value, source.name):
-            return lazy.LazyVariableTracker(lazy.LazyCache(value, source), source=source, **named)
+            return LazyVariableTracker(LazyCache(value, source), source=source, **named)
         if type(value) in (int, float):
             self.constants[source.name] = value
         return as_constant(value, source, **named)
@@ -96,14 +105,14 @@ class Numbers:
 # Dynamo knows `math`'s own only for a fixed argument.
 MATH: dict[Any, Callable[..., Any]] = {
     math.exp: lambda x: math.e**x,
-    math.log: lambda x, base=math.e: torch._sym_log2(x * 1.0) / math.log2(base),  # type: ignore[attr-defined]
-    math.log10: lambda x: torch._sym_log2(x * 1.0) / math.log2(10),  # type: ignore[attr-defined]
-    math.log2: lambda x: torch._sym_log2(x * 1.0),  # type: ignore[attr-defined]
+    math.log: lambda x, base=math.e: sym_log2(x * 1.0) / math.log2(base),
+    math.log10: lambda x: sym_log2(x * 1.0) / math.log2(10),
+    math.log2: lambda x: sym_log2(x * 1.0),
     math.sqrt: lambda x: (x * 1.0) ** 0.5,
     math.pow: lambda x, y: (x * 1.0) ** y,
-    math.sin: lambda x: torch._sym_sin(x * 1.0),  # type: ignore[attr-defined]
-    math.cos: lambda x: torch._sym_cos(x * 1.0),  # type: ignore[attr-defined]
-    math.tanh: lambda x: torch._sym_tanh(x * 1.0),  # type: ignore[attr-defined]
+    math.sin: lambda x: sym_sin(x * 1.0),
+    math.cos: lambda x: sym_cos(x * 1.0),
+    math.tanh: lambda x: sym_tanh(x * 1.0),
 }
 
 
@@ -141,7 +150,7 @@ def _symbolic_dropout(_: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_dependent(constraint: Any) -> bool:
-    return isinstance(constraint, constraints._Dependent)
+    return isinstance(constraint, Dependent)
 
 
 def _following_validation(own: Callable[..., Any]) -> Callable[..., Any]:
@@ -173,7 +182,7 @@ def applied(numbers: Numbers, watch: stand_ins.Watch) -> Iterator[None]:
     handlers = TorchInGraphFunctionVariable._get_handlers() | {f: _in_symbols(own) for f, own in MATH.items()}
     handlers[torch.nn.functional.dropout] = _symbolic_dropout
     handlers |= {asking: stand_ins.not_traced(handlers[asking]) for asking in stand_ins.ASKING_IF_TRACED}
-    put_off = lazy.LazyConstantVariable.create
+    put_off = LazyConstantVariable.create
     instructions = watch.table(InliningInstructionTranslator.dispatch_table)
     with ExitStack() as stack:
         stack.enter_context(
@@ -189,7 +198,7 @@ def applied(numbers: Numbers, watch: stand_ins.Watch) -> Iterator[None]:
                 _following_validation(SkipFunctionVariable.call_function),
             ),
             (InliningInstructionTranslator, "dispatch_table", instructions),
-            (lazy.LazyConstantVariable, "create", staticmethod(partial(numbers.put_off, put_off))),
+            (LazyConstantVariable, "create", staticmethod(partial(numbers.put_off, put_off))),
         ]:
             stack.enter_context(replaced(owner, name, value))
         yield

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.fx.node import map_aggregate
 
+from rnnlg_cuda.ops.torch_private import DisableTorchFunction
 from rnnlg_cuda.scan.frontend.custom import STRAIGHT_THROUGH, Custom
 from rnnlg_cuda.scan.frontend.record import by_values, out_of_sight
 from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test, as_floats
@@ -252,7 +253,7 @@ class _Run:
         for call in self.calls:
             probe.origin, probe.path = call.origin if call.origin.file else probe.origin, call.path
             args, kwargs = map_aggregate((call.args, call.kwargs), filled)
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 tracked = (
                     [v for v in values if isinstance(v, Tensor) and v.requires_grad] if _changes(call) else []
                 )
@@ -268,7 +269,7 @@ class _Run:
                 continue
             named = {"probe": probe} if isinstance(call.function, Custom) else kwargs
             values.append(call.function(*args, **named))
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 if versions != [tensor._version for tensor in tracked] and not _is_tracked(args[0]):
                     raise out_of_sight()
                 made = getattr(values[-1], "grad_fn", None)

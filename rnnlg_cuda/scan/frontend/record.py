@@ -12,10 +12,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlg_cuda.ops import modes
+from rnnlg_cuda.ops.torch_private import (
+    TorchDispatchMode,
+    disable_functionalization,
+    enable_functionalization,
+    from_functional_tensor,
+    is_functional_tensor,
+    sync,
+    to_functional_tensor,
+    tree_leaves,
+    tree_map_only,
+)
 from rnnlg_cuda.scan.frontend.step import HALVES, PROBES, Number, Probe, Step
 from rnnlg_cuda.scan.frontend.substitutes import Substituting
 from rnnlg_cuda.scan.refusal import Origin, Refusal, mixes_rows, no_rule
@@ -262,7 +271,7 @@ def record(step: Step, run: int, backward: bool = False) -> Recording:
     probe = recorder.probe
     try:
         with recorder, _functional(), modes.tracing_a_cell():
-            wrapped = [torch._to_functional_tensor(t) for t in inputs]
+            wrapped = [to_functional_tensor(t) for t in inputs]
             for number, tensor in enumerate(wrapped):
                 tensor.requires_grad_(
                     (tensor.is_floating_point() or tensor.is_complex()) and number not in step.constant
@@ -289,15 +298,15 @@ def record(step: Step, run: int, backward: bool = False) -> Recording:
 def _functional() -> Iterator[None]:
     """Rewrites in-place operations. Unlike `torch.func.functionalize`, it also sees those within torch's own
     composite ones, such as `dropout` and `lstm_cell`."""
-    torch._enable_functionalization(reapply_views=True)
+    enable_functionalization(reapply_views=True)
     try:
         yield
     finally:
-        torch._disable_functionalization()
+        disable_functionalization()
 
 
 def _unwrapped(tensor: Tensor) -> Tensor:
-    if not torch._is_functional_tensor(tensor):
+    if not is_functional_tensor(tensor):
         return tensor
-    torch._sync(tensor)
-    return torch._from_functional_tensor(tensor)
+    sync(tensor)
+    return from_functional_tensor(tensor)

@@ -9,10 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.source import AttrSource
-from torch._dynamo.variables import AutogradFunctionVariable, ConstantVariable, TensorVariable
-from torch._dynamo.variables.builder import VariableBuilder
 
+from rnnlg_cuda.ops.torch_private import (
+    AttrSource,
+    AutogradFunctionVariable,
+    ConstantVariable,
+    TensorVariable,
+    TracingContext,
+    VariableBuilder,
+)
 from rnnlg_cuda.scan.frontend.causes import NOT_THEIRS, origin_of
 from rnnlg_cuda.scan.refusal import Refusal
 
@@ -48,7 +53,7 @@ class Watch:
         return table
 
     def _refuse(self, reason: str, edit: str) -> None:
-        origin = origin_of("", torch._guards.TracingContext.extract_stack())
+        origin = origin_of("", TracingContext.extract_stack())
         self.refusal = self.refusal or Refusal(reason, edit, origin)
 
     def _read(self, tx: Any, name: str) -> bool:

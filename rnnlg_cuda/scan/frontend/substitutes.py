@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map
 
+from rnnlg_cuda.ops.torch_private import assert_async, tree_map
 from rnnlg_cuda.scan.frontend.step import HALVES
 from rnnlg_cuda.scan.refusal import Refusal, no_rule
 
@@ -80,7 +80,7 @@ torch.library.define("rnnlg_cuda::checked", "(Tensor value, Tensor valid, str me
 
 @torch.library.impl("rnnlg_cuda::checked", "CompositeExplicitAutograd")
 def _checked(value: Tensor, valid: Tensor, message: str) -> Tensor:
-    torch._assert_async(valid.all(), message)
+    assert_async(valid.all(), message)
     return value.clone()
 
 

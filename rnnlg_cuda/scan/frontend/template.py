@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from rnnlg_cuda.ops.torch_private import tree_flatten, tree_unflatten
 from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Recording, refs
 from rnnlg_cuda.scan.frontend.step import PROBES, Number, Step, Test
 from rnnlg_cuda.scan.refusal import Unsteady

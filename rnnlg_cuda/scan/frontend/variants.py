@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.ops.torch_private import maybe_mark_dynamic
 from rnnlg_cuda.scan import trees
 from rnnlg_cuda.scan.arguments import Arguments, Found, Shapes
 from rnnlg_cuda.scan.frontend import dynamo
@@ -42,7 +43,7 @@ def _stand_ins(given: Arguments) -> list[Tensor]:
         wanted = torch.is_grad_enabled() and (tensor.is_floating_point() or tensor.is_complex())
         blank = torch.empty(shape, dtype=tensor.dtype, device=tensor.device, requires_grad=wanted)
         made.append(blank.clone() if wanted else blank)  # a leaf could not be changed in place
-        torch._dynamo.maybe_mark_dynamic(made[-1], [axis for axis, size in enumerate(free) if size is None])
+        maybe_mark_dynamic(made[-1], [axis for axis, size in enumerate(free) if size is None])
     return made
 
 

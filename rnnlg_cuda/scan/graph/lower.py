@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from rnnlg_cuda.kernels.signatures.scan import SHARED, STATE, TOKEN
+from rnnlg_cuda.ops.torch_private import tree_map_only
 from rnnlg_cuda.scan.frontend.record import DRAWS, Operation, Ref, refs
 from rnnlg_cuda.scan.frontend.step import Number
 from rnnlg_cuda.scan.frontend.template import Template

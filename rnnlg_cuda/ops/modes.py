@@ -1,7 +1,7 @@
 """Tells when PyTorch is recording or transforming operations, and so must see each one.
 
 The kernels are called with addresses, out of its sight. A trace would hold only their empty outputs.
-All of torch's private names that this takes are here, and tests/nn/test_like_torch.py tries each mode.
+tests/nn/test_like_torch.py tries each mode.
 """
 
 import threading
@@ -10,26 +10,28 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _get_function_stack_at,
-    _has_storage,
-    _is_any_autocast_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    _len_torch_function_stack,
+
+from rnnlg_cuda.ops import torch_private
+from rnnlg_cuda.ops.torch_private import (
+    DeviceContext,
+    TensorGuards,
+    are_functorch_transforms_active,
+    get_function_stack_at,
+    has_storage,
+    in_forward_ad,
+    is_any_autocast_enabled,
+    is_tracing,
+    len_torch_dispatch_stack,
+    len_torch_function_stack,
+    set_eval_frame,
 )
-from torch._C._dynamo.eval_frame import set_eval_frame
-from torch._C._dynamo.guards import TensorGuards
-from torch.autograd import forward_ad
-from torch.utils._device import DeviceContext
 
 PLAIN = frozenset((torch.Tensor, torch.nn.Parameter, type(None)))
-any_autocast = _is_any_autocast_enabled  # it parses no string, and so is several times as fast
+any_autocast = is_any_autocast_enabled  # it parses no string, and so is several times as fast
 
 _thread = threading.local()
 HOOKS = [
-    getattr(torch.nn.modules.module, f"_global_{name}")
+    getattr(torch_private, f"global_{name}")
     for name in ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
 ]
 
@@ -37,16 +39,16 @@ HOOKS = [
 def active() -> bool:
     """Under `torch.jit.trace`, `torch.func`, forward-mode derivatives, or a dispatch or function mode."""
     return bool(
-        _is_tracing()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
-        or (_len_torch_function_stack() and not _only_a_default_device())
+        is_tracing()
+        or are_functorch_transforms_active()
+        or in_forward_ad()
+        or len_torch_dispatch_stack()
+        or (len_torch_function_stack() and not _only_a_default_device())
     )
 
 
 def _only_a_default_device() -> bool:
-    modes = map(_get_function_stack_at, range(_len_torch_function_stack()))
+    modes = map(get_function_stack_at, range(len_torch_function_stack()))
     return all(isinstance(mode, DeviceContext) for mode in modes)
 
 
@@ -89,7 +91,7 @@ def unserved(tensors: Iterable[Any]) -> bool:
 
 def unserved_backward(grads: Iterable[torch.Tensor | None]) -> bool:
     """For a backward pass whose forward was ours. `is_grads_batched` sends tensors that have no memory."""
-    return active() or any(g is not None and (type(g) not in PLAIN or not _has_storage(g)) for g in grads)
+    return active() or any(g is not None and (type(g) not in PLAIN or not has_storage(g)) for g in grads)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -28,7 +28,12 @@ def _assert_now(holds: torch.Tensor, message: str) -> None:
         raise RuntimeError(message)
 
 
-# Where each lives, and its substitute, which leaves the call to plain PyTorch.
+class _NeverAlike:
+    def __init__(self, *tensors: torch.Tensor, **settings: Any) -> None:
+        self.check = _always(False)
+
+
+# Where each lives, and its substitute, which leaves the call to plain PyTorch or keeps nothing for the next.
 MODES: dict[str, tuple[str, Any]] = {
     "is_tracing": ("torch._C:_is_tracing", torch.jit.is_tracing),
     "are_functorch_transforms_active": ("torch._C:_are_functorch_transforms_active", _always(True)),
@@ -39,6 +44,7 @@ MODES: dict[str, tuple[str, Any]] = {
     "has_storage": ("torch._C:_has_storage", _always(False)),
     "is_any_autocast_enabled": ("torch._C:_is_any_autocast_enabled", _always(True)),
     "set_eval_frame": ("torch._C._dynamo.eval_frame:set_eval_frame", _always(None)),
+    "TensorGuards": ("torch._C._dynamo.guards:TensorGuards", _NeverAlike),
     "assert_async": ("torch:_assert_async", _assert_now),
     **{
         f"global_{kind}_hooks": (f"torch.nn.modules.module:_global_{kind}_hooks", {"unknown": None})

@@ -12,7 +12,7 @@ These reads ask for a writable address, and so end a watch as a write does: `dat
 launchers call (give them `readable(tensor)`), `numpy()`, DLPack, `torch.save` and pickling. Torch's
 operations, views, `detach()`, `state_dict()` and `deepcopy` leave it alone.
 
-All of torch's private names that this takes are here, and tests/ops/test_watching.py tries each.
+tests/ops/test_watching.py tries each of torch's private names that this takes.
 """
 
 import ctypes
@@ -22,14 +22,19 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch._C import _data_address, _is_cow_tensor, _storage_Use_Count  # type: ignore[attr-defined]
 from torch.autograd.graph import get_gradient_edge
 
 from rnnlg_cuda.ops import modes
+from rnnlg_cuda.ops.torch_private import (
+    data_address,
+    is_cow_tensor,
+    lacking,
+    lazy_clone,
+    storage_Use_Count,
+    use_count,
+)
 
 SAMPLES = 16
-
-_use_count = Tensor._use_count  # type: ignore[attr-defined]
 
 # A storage has one mark, so its watchers share one watch. Otherwise the first to mark it again after a
 # write would hide that write from the others.
@@ -44,7 +49,7 @@ class Watch:
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor: Tensor | None = tensor
-        self._storage, self._address = tensor.untyped_storage(), _data_address(tensor)
+        self._storage, self._address = tensor.untyped_storage(), data_address(tensor)
         self._shape, self._dtype = tensor.shape, tensor.dtype
         fills_storage = tensor.is_contiguous() and tensor.nbytes == self._storage.nbytes()
         self._place = None if fills_storage else _place(tensor)  # the usual case takes one call fewer
@@ -57,8 +62,8 @@ class Watch:
         try:
             return (
                 tensor is self._tensor
-                and _is_cow_tensor(tensor)
-                and _data_address(tensor) == self._address
+                and is_cow_tensor(tensor)
+                and data_address(tensor) == self._address
                 and tensor.shape == self._shape
                 and tensor.dtype is self._dtype
                 and (tensor.is_contiguous() if self._place is None else _place(tensor) == self._place)
@@ -98,11 +103,11 @@ def watch(tensor: Tensor) -> Watch | None:
             ended._end()
         address = storage.data_ptr()  # parts it from any lazy clone of the caller's
         try:
-            clone = torch._lazy_clone(tensor.detach())
+            clone = lazy_clone(tensor.detach())
         except RuntimeError:
             _borrowed.add(storage)
             return None
-        if _data_address(tensor) != address:
+        if data_address(tensor) != address:
             # Another thread asked for an address meanwhile, and got a copy. A third may be reading the old.
             _originals.setdefault(storage, []).append(clone)
             return None
@@ -125,33 +130,35 @@ def readable(tensor: Tensor) -> Tensor:
 
     It has no gradient, and the caller keeps `tensor` alive.
     """
-    if not _is_cow_tensor(tensor):
+    if lacking("watching") or not is_cow_tensor(tensor):
         return tensor
-    memory = (ctypes.c_char * tensor.untyped_storage().nbytes()).from_address(_data_address(tensor))
+    memory = (ctypes.c_char * tensor.untyped_storage().nbytes()).from_address(data_address(tensor))
     whole = torch.frombuffer(memory, dtype=tensor.dtype)
     return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _current(tensor: Tensor, storage: UntypedStorage) -> Watch | None:
-    known = _watches.get(storage) if _is_cow_tensor(tensor) else None
+    known = _watches.get(storage) if is_cow_tensor(tensor) else None
     return known if known and known.holds(tensor) else None
 
 
 def _is_plain(tensor: Tensor) -> bool:
+    if lacking("watching"):
+        return False
     return type(tensor) in modes.PLAIN and tensor.is_cpu and modes.is_dense(tensor) and tensor.numel() > 0
 
 
 def _takes_a_mark(tensor: Tensor, storage: UntypedStorage) -> bool:
     """Whether its memory is torch's own, and nothing else holds it."""
-    if _storage_Use_Count(storage._cdata) > 2 or storage in _borrowed:  # the tensor's, and `storage` itself
+    if storage_Use_Count(storage._cdata) > 2 or storage in _borrowed:  # the tensor's, and `storage` itself
         return False
-    if _use_count(tensor) == 2 and tensor.is_leaf and tensor.requires_grad:
+    if use_count(tensor) == 2 and tensor.is_leaf and tensor.requires_grad:
         # The other may be the node that adds up its gradient, which lives as long as any loss. If it is not,
         # then asking for the node makes one, and a third reference.
         with torch.inference_mode(False):
             _edge = get_gradient_edge(tensor)
-        return _use_count(tensor) == 2
-    return _use_count(tensor) == 1
+        return use_count(tensor) == 2
+    return use_count(tensor) == 1
 
 
 def _place(tensor: Tensor) -> tuple[tuple[int, ...], int | torch.SymInt]:

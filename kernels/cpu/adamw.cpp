@@ -20,17 +20,6 @@ struct Call {
     float* steps;
 };
 
-INLINE vec root(vec x) {
-#if defined(__AVX512F__)
-    return _mm512_sqrt_ps(x);
-#elif defined(__AVX__)
-    return _mm256_sqrt_ps(x);
-#else
-    for (int i = 0; i < LANES; ++i) x[i] = std::sqrt(x[i]);
-    return x;
-#endif
-}
-
 void run(const Call& call, Scratch& scratch) {
     double elements = 0;
     for (int64_t i = 0; i < call.count; ++i) elements += call.tensors[i].size;
@@ -60,7 +49,7 @@ void run(const Call& call, Scratch& scratch) {
                 const vec mean = BETA1 * load(t.mean + j, n) + 0.1f * gradient;
                 const vec square = BETA2 * load(t.square + j, n) + 0.001f * gradient * gradient;
                 store(t.mean + j, n, mean), store(t.square + j, n, square);
-                store(t.weight + j, n, kept * load(t.weight + j, n) - stride * mean / (root(square) * unbias + EPSILON));
+                store(t.weight + j, n, kept * load(t.weight + j, n) - stride * mean / (sqrt(square) * unbias + EPSILON));
             }
         }
     });

@@ -1,11 +1,11 @@
-// The attention decoder: the skeleton with attention as its Side.
+// The attention decoder: a layer (layer.h) with attention as its Side.
 //
 // The query and the context's share of the gates are matrix products over a step's live rows. A row belongs to
 // one thread throughout, so that thread alone adds to the gradients of its keys and values.
 #include "attend.h"
 #include "cells/gru.h"
 #include "cells/lstm.h"
-#include "skeleton.h"
+#include "layer.h"
 
 namespace {
 
@@ -29,37 +29,28 @@ struct Call {
     Inputs din;
 };
 
-class Attention {
+class Attention : public NoSide {
   public:
     template <class Cell>
     Attention(Layer<Cell>& layer, const Call& call)
         : call(call), schedule(layer.schedule), S(call.n.S), A(call.n.A), E(call.n.E), Ip(layer.Ip),
           sources(layer.scratch, schedule.B, call.n, call.in.sources(), call.din.sources(), call.in.source_lengths),
-          shape_zh{Cell::GATES, layer.H, E, Cell::ROTATION}, shape_hq{1, A, layer.H}, shape_iq{1, A, layer.I},
-          use(call.backward ? PackedWeight::BACKWARD : PackedWeight::FORWARD),
-          weight_zh(layer.weight(call.in.weight_zh, shape_zh, use)),
-          weight_hq(layer.weight(call.in.weight_hq, shape_hq, use)),
-          weight_iq(layer.weight(call.in.weight_iq, shape_iq, use)),
-          dweight_zh(layer.scratch, call.din.weight_zh, shape_zh, layer.copies),
-          dweight_hq(layer.scratch, call.din.weight_hq, shape_hq, layer.copies),
-          dweight_iq(layer.scratch, call.din.weight_iq, shape_iq, layer.copies),
-          queries(layer.records(A)), contexts(layer.records(E)), weights(layer.records(S)),
-          dqueries(call.backward ? layer.grad_records(A) : Rows{}),
-          spare(layer.rows(call.backward ? schedule.B : 0, padded(E) + S)) {}
-
-    bool needs_team() const { return weight_zh.needs_packing(); }
-    void pack() const { weight_zh.pack(), weight_hq.pack(), weight_iq.pack(); }
+          queries(layer.records(A)), contexts(layer.records(E)), weights(layer.records(S)), dqueries(layer.grad_records(A)),
+          spare(layer.rows(call.backward ? schedule.B : 0, padded(E) + S)),
+          weight_zh(layer.add_weight({call.in.weight_zh, call.din.weight_zh, {Cell::GATES, layer.H, E, Cell::ROTATION},
+                                      TimeLoop::EACH_STEP, contexts, layer.grads})),
+          weight_hq(layer.add_weight({call.in.weight_hq, call.din.weight_hq, {1, A, layer.H},
+                                      TimeLoop::EACH_STEP, layer.operands.from(0, Ip), dqueries})),
+          weight_iq(layer.add_weight({call.in.weight_iq, call.din.weight_iq, {1, A, layer.I},
+                                      TimeLoop::EACH_STEP, layer.operands, dqueries})) {}
 
     void begin(const Group& group) const {
         if (!call.backward) return schedule.clear_padding(group, call.contexts, E), schedule.clear_padding(group, call.weights, S);
-        dweight_zh.begin(group.index), dweight_hq.begin(group.index), dweight_iq.begin(group.index);
         for (int64_t r = 0; r < group.size; ++r) {
             sources.clear_gradients(group.rows[r]);
             if (call.din.context_bias) clear(call.din.context_bias + group.rows[r] * E, E);
         }
     }
-
-    void end(const Group&) const {}
 
     void forward(const Step& step) const {
         const Rows query = queries.from(step.record), z = contexts.from(step.record), alpha = weights.from(step.record);
@@ -94,14 +85,7 @@ class Attention {
         if (weight_iq && call.din.x) weight_iq.multiply(step.live, dquery, dx, ACCUMULATE);
     }
 
-    void gradients(const Span& span) const {
-        dweight_zh.add(span, span.grads, contexts.from(span.record));
-        dweight_hq.add(span, dqueries.from(span.grad_record), span.operands.from(0, Ip));
-        dweight_iq.add(span, dqueries.from(span.grad_record), span.operands);
-    }
-
     void finish() const {
-        dweight_zh.finish(), dweight_hq.finish(), dweight_iq.finish();
         if (thread_index() == 0) sources.sum_gradients(schedule.B);
     }
 
@@ -110,19 +94,16 @@ class Attention {
     const Schedule& schedule;
     const int64_t S, A, E, Ip;
     const SourceBatch sources;
-    const WeightShape shape_zh, shape_hq, shape_iq;
-    const PackedWeight::Use use;
-    const Weight weight_zh, weight_hq, weight_iq;
-    const WeightGradient dweight_zh, dweight_hq, dweight_iq;
     const Rows queries, contexts, weights, dqueries;
     const Rows spare;  // [dz | dα] for each row
+    const Weight &weight_zh, &weight_hq, &weight_iq;
 };
 
 template <class Cell>
 void run_cell(const Call& call, Scratch& scratch) {
-    Layer<Cell> layer(scratch, call.sizes, call.in.layer(), false, call.workspace, call.backward);
+    Layer<Cell> layer(scratch, call.sizes, call.in.layer(), call.din.layer(), false, call.backward, call.workspace);
     Attention side(layer, call);
-    run_pass(layer, side, call.backward, call.out, call.din.layer());
+    run_pass(layer, side, call.out);
 }
 
 void run(const Call& call, Scratch& scratch) {

@@ -1,5 +1,9 @@
 #include "in_place.h"
 
+#if defined(__AVX__)
+#include <immintrin.h>
+#endif
+
 #include "tiles.h"
 
 namespace {

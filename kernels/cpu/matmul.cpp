@@ -174,6 +174,7 @@ PackedWeight::PackedWeight(Scratch& scratch, const float* weight, WeightShape sh
     if (!weight) return;
     const int64_t stacked = shape.padded_rows();
     Right::operator=(use == FORWARD ? Right(scratch, shape.columns, stacked) : Right(scratch, stacked, padded(shape.columns)));
+    if (use == BACKWARD) depth -= padded(shape.rows) - shape.rows;  // a compiled cell leaves this padding of dy unwritten
 }
 
 void PackedWeight::pack() const {

@@ -1,6 +1,9 @@
 #include "narrow.h"
 
 #include <cmath>
+#if defined(__AVX__)
+#include <immintrin.h>
+#endif
 #if defined(__ARM_FEATURE_DOTPROD)
 #include <arm_neon.h>
 #endif

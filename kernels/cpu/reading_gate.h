@@ -1,4 +1,4 @@
-// The SC-LSTM's reading gate, as a Side of the skeleton.
+// The SC-LSTM's reading gate, as a Side (layer.h).
 //
 // A feature that is zero in d0 stays zero, and an act has few that are not. So each row works on a list of its
 // live features, and the time of a step follows their number, not D. The weights of each feature that is live
@@ -12,7 +12,7 @@
 
 #include "bunch.h"
 #include "cells/lstm.h"
-#include "skeleton.h"
+#include "layer.h"
 
 struct ReadingInputs {
     float *d0, *weight_ir, *weight_hr, *weight_dc, *bias_r, *weight_dg, *weight_dr, *act_bias;
@@ -59,9 +59,9 @@ class ReadingGate {
           table(layer.rows(used, width)), dtables(layer.rows(backward_pass ? schedule.group_count * used : 0, width)),
           records(layer.records(2 * Lp)), state(layer.rows(schedule.B, 2 * Lp)) {}
 
-    bool needs_team() const { return true; }
+    bool prepares() const { return true; }
 
-    void pack() {
+    void prepare() {
         const Range mine = share(used);
         for (int64_t u = mine.begin; u < mine.end; ++u) {
             clear(table[u], width);
@@ -153,8 +153,6 @@ class ReadingGate {
             }
         }
     }
-
-    void gradients(const Span&) const {}
 
     void finish() const {
         const Range mine = share(used);

@@ -1,8 +1,8 @@
-// LSTM, GRU and Elman layers: the skeleton with a cell and no side input.
+// LSTM, GRU and Elman layers: a cell with no side input.
 #include "cells/elman.h"
 #include "cells/gru.h"
 #include "cells/lstm.h"
-#include "skeleton.h"
+#include "layer.h"
 
 namespace {
 
@@ -17,9 +17,9 @@ struct Call {
 
 template <class Cell>
 void run_cell(const Call& call, Scratch& scratch) {
-    Layer<Cell> layer(scratch, call.sizes, call.in, call.reverse, call.workspace, call.backward);
+    Layer<Cell> layer(scratch, call.sizes, call.in, call.din, call.reverse, call.backward, call.workspace);
     NoSide side;
-    run_pass(layer, side, call.backward, call.out, call.din);
+    run_pass(layer, side, call.out);
 }
 
 // In the order of CELLS in recurrence.py.

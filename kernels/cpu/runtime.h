@@ -11,6 +11,9 @@
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif
+#if defined(__SSE__)
+#include <xmmintrin.h>
+#endif
 
 #include "simd.h"
 
@@ -117,11 +120,20 @@ struct Range {
     int64_t size() const { return end - begin; }
 };
 
-// This thread's part of [0, count), cut at multiples of `grain`.
-INLINE Range share(int64_t count, int64_t grain = 1) {
-    const int64_t grains = (count + grain - 1) / grain, me = thread_index(), team = team_size();
-    return {std::min(count, grains * me / team * grain), std::min(count, grains * (me + 1) / team * grain)};
-}
+// One of the parts into which some work is cut.
+struct Part {
+    int64_t index, count;
+
+    // Its share of [0, size), cut at multiples of `grain`.
+    Range of(int64_t size, int64_t grain = 1) const {
+        if (count == 1) return {0, size};
+        const int64_t grains = (size + grain - 1) / grain;
+        return {std::min(size, grains * index / count * grain), std::min(size, grains * (index + 1) / count * grain)};
+    }
+};
+
+// This thread's share.
+INLINE Range share(int64_t size, int64_t grain = 1) { return Part{thread_index(), team_size()}.of(size, grain); }
 
 INLINE void clear_share(float* to, int64_t count) {
     const Range mine = share(count, LINE);

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
+from struct import Struct
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +31,7 @@ from rnnlg_cuda.kernels.signatures.scan import (
 LANGUAGE, OWN_PRODUCTS = "cpp", True
 SUMMED = TOKEN + 1  # a shared input's gradient
 Maybe = Sequence[Tensor | None]
+_pack_call = Struct("10q").pack
 
 
 @cache
@@ -42,7 +45,6 @@ def prepare(source: str) -> Path:
     return _built(source)[0].with_suffix(".cpp")
 
 
-@lru_cache(1024)
 def _tables(layout: Layout, backward: bool) -> list["array[int]"]:
     """Slots, with their addresses left out; products; stages."""
     kinds = [
@@ -62,20 +64,36 @@ def _tables(layout: Layout, backward: bool) -> list["array[int]"]:
     return [array("q", words) for words in ([n for slot in slots for n in (0, *slot)], products, stages)]
 
 
-def _run(layout: Layout, call: Call, workspace: Tensor | None, backward: bool, tensors: Maybe) -> None:
+@lru_cache(1024)
+def _fixed_words(layout: Layout, backward: bool) -> tuple["array[int]", bytes, Any]:
+    """The blank slots; the end of scan.cpp's `Call`; and the tables to which that points."""
     blank, products, stages = _tables(layout, backward)
-    slots = blank[:]
-    slots[3 * len(AREAS) :: 3] = array(
-        "q", [0 if t is None else t.data_ptr() for t in (call.resets, *tensors)]
+    recurrent = layout.recurrent[backward]
+    words = [len(blank) // 3, products.buffer_info()[0], len(layout.products)]
+    words += stages.buffer_info()[0], len(stages) // 2, recurrent.start, recurrent.stop
+    words += *layout.S, len(layout.inputs), layout.wide
+    return blank, array("q", words).tobytes(), (products, stages)
+
+
+def _run(layout: Layout, call: Call, workspace: Tensor | None, backward: bool, tensors: Maybe) -> None:
+    """`tensors` fill the slots that follow the areas, as far as they go."""
+    blank, fixed, _alive = _fixed_words(layout, backward)
+    slots, first = blank[:], 3 * len(AREAS)
+    addresses = array("q", [0 if t is None else t.data_ptr() for t in tensors])
+    slots[first : first + 3 * len(addresses) : 3] = addresses
+    words = _pack_call(
+        torch.get_num_threads(),
+        call.format,
+        call.T,
+        call.state[0].shape[0],
+        0 if call.lengths is None else call.lengths.data_ptr(),
+        call.reverse,
+        backward,
+        0 if workspace is None else workspace.data_ptr(),
+        torch.are_deterministic_algorithms_enabled(),  # then scratch memory is NaN, as torch's new memory is
+        slots.buffer_info()[0],
     )
-    lists = [
-        n
-        for words, each in ((slots, 3), (products, 10), (stages, 2))
-        for n in (words.buffer_info()[0], len(words) // each)
-    ]
-    sizes = call.T, len(call.state[0]), call.reverse, backward, *layout.S, len(call.inputs)
-    poisoned = torch.are_deterministic_algorithms_enabled()  # as torch's own new memory then is
-    library.call("scan", (*sizes, poisoned, call.format, *lists), call.lengths, workspace)
+    library.submit("scan", words + fixed)
 
 
 def too_large(layout: Layout, B: int) -> bool:
@@ -89,7 +107,7 @@ def workspace_size(layout: Layout, T: int, B: int) -> int:
 def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
     """The outputs, and then the last state."""
     state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
-    _run(layout, call, workspace, False, (*state, *outputs, *call.inputs, *[None] * len(call.inputs)))
+    _run(layout, call, workspace, False, (call.resets, *state, *outputs, *call.inputs))
     return outputs + state
 
 
@@ -102,5 +120,5 @@ def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs:
             call.inputs, layout.inputs, layout.learnt, needs, strict=True
         )
     ]
-    _run(layout, call, workspace, True, (*state, *outputs, *call.inputs, *found))
+    _run(layout, call, workspace, True, (call.resets, *state, *outputs, *call.inputs, *found))
     return [*state, *found]

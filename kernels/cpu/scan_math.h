@@ -5,11 +5,29 @@
 #pragma once
 
 #include "simd.h"
+#include "stages.h"
 
-#define STAGE(name) extern "C" __attribute__((visibility("default"))) void name(float* const* p, int64_t S0, int64_t S1)
+#define STAGE(name) \
+    extern "C" __attribute__((visibility("default"))) void name(float* const* p, int64_t S0, int64_t S1, stages::ShareBlocks share)
+
+template <class Work>
+void each_block(stages::ShareBlocks share, int64_t blocks, const Work& work) {
+    const auto run = [](const void* work, int64_t block) __attribute__((noinline)) { (*static_cast<const Work*>(work))(block); };
+    if (share) return share(blocks, run, &work);
+    for (int64_t block = 0; block < blocks; ++block) run(&work, block);
+}
+
+// Joins the results that the blocks have of one reduction, in their order.
+template <int BLOCKS, int WIDTH>
+INLINE void join_blocks(float* result, const float (&partial)[BLOCKS][WIDTH], int64_t n, vec (*join)(vec, vec)) {
+    for (int64_t j = 0; j < n; j += LANES) {
+        vec total = load(partial[0] + j, n - j);
+        for (int block = 1; block < BLOCKS; ++block) total = join(total, load(partial[block] + j, n - j));
+        store(result + j, n - j, total);
+    }
+}
 
 constexpr float INFINITE = __builtin_inff(), NOT_A_NUMBER = __builtin_nanf("");
-typedef std::int32_t whole __attribute__((vector_size(4 * LANES)));
 
 using i64 = int64_t;
 constexpr i64 LEAST = INT64_MIN;
@@ -48,10 +66,7 @@ INLINE void scatter(float* p, int64_t stride, int64_t n, vec v) {
     for (int i = 0; i < LANES && i < n; ++i) p[i * stride] = v[i];
 }
 
-INLINE float across(vec v, vec (*join)(vec, vec)) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) v = join(zip<0>(v, v), zip<1>(v, v));
-    return v[0];
-}
+INLINE float across(vec v, vec (*join)(vec, vec)) { return across<LANES / 2>(v, join, EACH_LANE); }
 
 INLINE ivec first(int64_t n, ivec v, i64 rest) {
     return by_lane<ivec>(0, LANES, [&](int i) { return i < n ? v[i] : rest; });
@@ -76,6 +91,7 @@ INLINE i64 across(ivec v, ivec (*join)(ivec, ivec)) {
 
 namespace op {
 
+using ::sqrt;
 using ::tanh;
 
 inline vec sum(vec a, vec b) { return a + b; }
@@ -87,14 +103,16 @@ INLINE vec eq(vec a, vec b) { return a == b ? splat(1) : vec{}; }
 INLINE vec where(vec condition, vec a, vec b) { return condition != 0.f ? a : b; }
 INLINE float within(const float* row, int64_t i, int64_t length) { return 0 <= i && i < length ? row[i] : 0; }
 
+#if defined(__AVX__)
+INLINE vec floor(vec x) {
 #if defined(__AVX512F__)
-INLINE vec sqrt(vec x) { return _mm512_sqrt_ps(x); }
-INLINE vec floor(vec x) { return _mm512_floor_ps(x); }
-#elif defined(__AVX__)
-INLINE vec sqrt(vec x) { return _mm256_sqrt_ps(x); }
-INLINE vec floor(vec x) { return _mm256_floor_ps(x); }
+    asm("vrndscaleps $9, %0, %0" : "+v"(x));  // 9 rounds down, and raises no exception
 #else
-INLINE vec sqrt(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin_sqrtf(x[i]); }); }
+    asm("vroundps $9, %0, %0" : "+x"(x));
+#endif
+    return x;
+}
+#else
 INLINE vec floor(vec x) { return by_lane(0, LANES, [&](int i) { return __builtin_floorf(x[i]); }); }
 #endif
 INLINE vec rsqrt(vec x) { return 1.f / sqrt(x); }
@@ -117,7 +135,7 @@ INLINE vec expm1(vec x) {
 // With x = m · 2^e and m within √2 of 1, log m = 2 atanh s, where s = (m - 1) / (m + 1) is under 0.172.
 INLINE vec log(vec x) {
     const vec normal = x < 0x1p-126f ? x * 0x1p24f : x;
-    const whole e = (whole)((bits)normal - 0x3f3504f3) >> 23;
+    const ints e = (ints)((bits)normal - 0x3f3504f3) >> 23;
     const vec m = (vec)((bits)normal - ((bits)e << 23)), s = (m - 1.f) / (m + 1.f), q = s * s;
     const vec series = (((q * (2.f / 9) + 2.f / 7) * q + 2.f / 5) * q + 2.f / 3) * q + 2.f;
     const vec found = (__builtin_convertvector(e, vec) - (x < 0x1p-126f ? splat(24.f) : vec{})) * 0.693147181f + s * series;

@@ -17,18 +17,19 @@ struct Group {
     int64_t first_place;   // where its rows start in the per-row state arrays
     const int64_t* rows;   // their indices in the batch, longest first
     const int64_t* token;  // the first token of each step, and the end
+    int64_t chunk_tokens;  // a chunk ends with the step that brings it this many
 
     int64_t live(int64_t step) const { return token[step + 1] - token[step]; }
 
     Range chunk_from(int64_t begin) const {
         int64_t end = begin + 1;
-        while (end < steps && token[end] - token[begin] < CHUNK_TOKENS) ++end;
+        while (end < steps && token[end] - token[begin] < chunk_tokens) ++end;
         return {begin, end};
     }
 
     Range chunk_until(int64_t end) const {
         int64_t begin = end - 1;
-        while (begin > 0 && token[end] - token[begin] < CHUNK_TOKENS) --begin;
+        while (begin > 0 && token[end] - token[begin] < chunk_tokens) --begin;
         return {begin, end};
     }
 };
@@ -40,8 +41,8 @@ struct Schedule {
     int64_t* lengths;
     Group* groups;
 
-    Schedule(Scratch& scratch, int64_t T, int64_t B, const int64_t* given, bool reverse, int64_t group_count)
-        : T(T), B(B), group_count(group_count), chunk_capacity(CHUNK_TOKENS + (B + group_count - 1) / group_count),
+    Schedule(Scratch& scratch, int64_t T, int64_t B, const int64_t* given, bool reverse, int64_t group_count, int64_t chunk_tokens)
+        : T(T), B(B), group_count(group_count), chunk_capacity(chunk_tokens + (B + group_count - 1) / group_count),
           reverse(reverse), lengths(scratch.take<int64_t>(B)), groups(scratch.take<Group>(group_count)) {
         int64_t *order = scratch.take<int64_t>(B), *dealt = scratch.take<int64_t>(B), place = 0;
         for (int64_t b = 0; b < B; ++b) lengths[b] = length_of(given, b, T);
@@ -59,7 +60,7 @@ struct Schedule {
                 token[step] = std::exchange(tokens, tokens + live);
             }
             token[steps] = tokens;
-            groups[g] = {g, size, steps, place, rows, token};
+            groups[g] = {g, size, steps, place, rows, token, chunk_tokens};
             place += size;
         }
     }

@@ -1,4 +1,4 @@
-// The SC-LSTM layer: the skeleton with the LSTM cell and the reading gate.
+// The SC-LSTM layer: the LSTM cell, with the reading gate as its Side.
 #include "reading_gate.h"
 
 namespace {
@@ -23,9 +23,9 @@ struct Call {
 };
 
 void run(const Call& call, Scratch& scratch) {
-    Layer<ReadingGate::Cell> layer(scratch, call.sizes, call.in.layer(), false, call.workspace, call.backward);
+    Layer<ReadingGate::Cell> layer(scratch, call.sizes, call.in.layer(), call.din.layer(), false, call.backward, call.workspace);
     ReadingGate side(layer, call.D, call.dense, call.backward, call.in.reading(), call.reading_out, call.din.reading());
-    run_pass(layer, side, call.backward, call.out, call.din.layer());
+    run_pass(layer, side, call.out);
 }
 
 }  // namespace

@@ -1,15 +1,13 @@
 // Vectors of the host's own width, and the elementary functions on them.
 //
-// These are compiler vector extensions, so one source serves AVX-512, AVX2, SSE and NEON. Intrinsics
-// appear only where the generic form compiles badly. Every function here lets NaN through.
+// These are compiler vector extensions, so one source serves AVX-512, AVX2, SSE and NEON. Where the generic
+// form compiles badly, an instruction is named directly: <immintrin.h> would take five times as long to parse
+// as a generated cell takes to compile. Every function here lets NaN through.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 #include <utility>
-#if defined(__SSE__)
-#include <immintrin.h>
-#endif
 
 #define INLINE inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -26,6 +24,7 @@ constexpr int LANES = 4;
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef std::uint32_t bits __attribute__((vector_size(4 * LANES)));
+typedef std::int32_t ints __attribute__((vector_size(4 * LANES)));
 
 INLINE vec splat(float x) { return x - vec{}; }
 INLINE vec& at(float* p) { return *reinterpret_cast<vec*>(p); }
@@ -35,10 +34,10 @@ INLINE vec at(const float* p) { return *reinterpret_cast<const vec*>(p); }
 INLINE vec load(const float* p, int64_t n, float fill = 0) {
     if (n >= LANES) return at(p);
 #if defined(__AVX512F__)
-    return _mm512_mask_loadu_ps(splat(fill), (1u << n) - 1, p);
+    return __builtin_ia32_loadups512_mask(p, splat(fill), (1u << n) - 1);
 #elif defined(__AVX2__)
-    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    return _mm256_blendv_ps(splat(fill), _mm256_maskload_ps(p, wanted), (__m256)wanted);
+    const ints wanted = ints{0, 1, 2, 3, 4, 5, 6, 7} < int(n);
+    return wanted ? __builtin_ia32_maskloadps256(reinterpret_cast<const vec*>(p), wanted) : splat(fill);
 #else
     vec v = splat(fill);
     for (int i = 0; i < n; ++i) v[i] = p[i];
@@ -52,44 +51,70 @@ INLINE void store(float* p, int64_t n, vec v) {
         return;
     }
 #if defined(__AVX512F__)
-    _mm512_mask_storeu_ps(p, (1u << n) - 1, v);
+    __builtin_ia32_storeups512_mask(p, v, (1u << n) - 1);
 #else
     for (int i = 0; i < n; ++i) p[i] = v[i];
 #endif
 }
 
-// at_least and at_most give x where either is NaN; not_at_most has a bit for each lane above `bound` or NaN.
-#if defined(__AVX512F__)
-INLINE vec at_least(vec x, vec bound) { return _mm512_max_ps(bound, x); }
-INLINE vec at_most(vec x, vec bound) { return _mm512_min_ps(bound, x); }
-INLINE unsigned not_at_most(vec x, vec bound) { return _mm512_cmp_ps_mask(x, bound, _CMP_NLE_UQ); }
-#elif defined(__AVX__)
-INLINE vec at_least(vec x, vec bound) { return _mm256_max_ps(bound, x); }
-INLINE vec at_most(vec x, vec bound) { return _mm256_min_ps(bound, x); }
-INLINE unsigned not_at_most(vec x, vec bound) { return _mm256_movemask_ps(_mm256_cmp_ps(x, bound, _CMP_NLE_UQ)); }
+// Both give x where either is NaN.
+#if defined(__AVX__)
+INLINE vec at_least(vec x, vec bound) {
+    asm("vmaxps %2, %1, %0" : "=v"(x) : "v"(bound), "v"(x));
+    return x;
+}
+INLINE vec at_most(vec x, vec bound) {
+    asm("vminps %2, %1, %0" : "=v"(x) : "v"(bound), "v"(x));
+    return x;
+}
 #else
 INLINE vec at_least(vec x, vec bound) { return x < bound ? bound : x; }
 INLINE vec at_most(vec x, vec bound) { return x > bound ? bound : x; }
+#endif
+
+// A bit for each lane that is above `bound` or NaN.
 INLINE unsigned not_at_most(vec x, vec bound) {
+#if defined(__AVX512F__)
+    constexpr int NOT_LESS_OR_EQUAL = 0x16, CURRENT_ROUNDING = 4;
+    return __builtin_ia32_cmpps512_mask(x, bound, NOT_LESS_OR_EQUAL, 0xffff, CURRENT_ROUNDING);
+#elif defined(__AVX__)
+    return __builtin_ia32_movmskps256((vec)(x <= bound)) ^ 0xff;
+#else
     unsigned lanes = 0;
     UNROLLED for (int i = 0; i < LANES; ++i) lanes |= unsigned(!(x[i] <= bound[i])) << i;
     return lanes;
-}
 #endif
+}
 
 INLINE vec magnitude(vec x) { return (vec)((bits)x & 0x7fffffffu); }
+
+INLINE vec sqrt(vec x) {
+#if defined(__AVX__)
+    asm("vsqrtps %0, %0" : "+v"(x));
+#else
+    for (int i = 0; i < LANES; ++i) x[i] = __builtin_sqrtf(x[i]);
+#endif
+    return x;
+}
+
+// Picks lanes of a and b, where those of b are numbered from LANES on.
+template <int... I>
+INLINE vec shuffle(vec a, vec b) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, I...);
+#else
+    return __builtin_shuffle(a, b, bits{I...});
+#endif
+}
+constexpr std::make_integer_sequence<int, LANES> EACH_LANE{};
 
 // Interleaves the lower (HALF = 0) or upper (HALF = 1) halves of a and b.
 template <int HALF, int... I>
 INLINE vec zip(vec a, vec b, std::integer_sequence<int, I...>) {
-#if defined(__clang__)
-    return __builtin_shufflevector(a, b, (HALF * LANES / 2 + I / 2 + I % 2 * LANES)...);
-#else
-    return __builtin_shuffle(a, b, bits{(HALF * LANES / 2 + I / 2 + I % 2 * LANES)...});
-#endif
+    return shuffle<(HALF * LANES / 2 + I / 2 + I % 2 * LANES)...>(a, b);
 }
 template <int HALF>
-INLINE vec zip(vec a, vec b) { return zip<HALF>(a, b, std::make_integer_sequence<int, LANES>{}); }
+INLINE vec zip(vec a, vec b) { return zip<HALF>(a, b, EACH_LANE); }
 
 INLINE void transpose(vec (&rows)[LANES]) {
     UNROLLED for (int round = 1; round < LANES; round *= 2) {
@@ -102,18 +127,19 @@ INLINE void transpose(vec (&rows)[LANES]) {
     }
 }
 
+// Joins the lanes into one: first those half a vector apart, then a quarter, and so on.
+template <int DISTANCE, class Join, int... I>
+INLINE float across(vec v, Join join, std::integer_sequence<int, I...> lanes) {
+    if constexpr (DISTANCE == 0) return v[0];
+    else return across<DISTANCE / 2>(join(v, shuffle<(I ^ DISTANCE)...>(v, v)), join, lanes);
+}
+
 INLINE float sum(vec v) {
-#if defined(__AVX512F__)
-    return _mm512_reduce_add_ps(v);
-#else
-    UNROLLED for (int round = 1; round < LANES; round *= 2) v = zip<0>(v, v) + zip<1>(v, v);
-    return v[0];
-#endif
+    return across<LANES / 2>(v, [](vec a, vec b) { return a + b; }, EACH_LANE);
 }
 
 INLINE float largest(vec v) {
-    UNROLLED for (int round = 1; round < LANES; round *= 2) v = at_least(zip<0>(v, v), zip<1>(v, v));
-    return v[0];
+    return across<LANES / 2>(v, [](vec a, vec b) { return at_least(a, b); }, EACH_LANE);
 }
 
 // e^x = scale · (1 + rest), for |x| ≤ 87. With x = n ln 2 + r, scale is 2^n and rest is e^r - 1.

@@ -8,7 +8,7 @@ namespace stages {
 using std::int64_t;
 
 enum Area { KEPT, AHEAD, LOCAL, GRADS, AREAS };
-// What picks a slot's row. SUMMED has a row for each group, and they are added up at the end.
+// What picks a slot's row. SUMMED has a row for each thread, and they are added up at the end.
 enum Kind { WEIGHT = AREAS, SHARED, ROW, TOKEN, SUMMED, KINDS };
 
 struct Slot {
@@ -24,8 +24,11 @@ struct Product {
     int64_t grad;
     Place back;
 };
+// Calls run(work, block) for each block of a large loop, on several threads. Given null, a stage runs them itself.
+using ShareBlocks = void (*)(int64_t blocks, void (*run)(const void* work, int64_t block), const void* work);
+// Generated code, or if `run` is null, a product.
 struct Stage {
-    void (*run)(float* const* pointers, int64_t S0, int64_t S1);  // or null, for
+    void (*run)(float* const* pointers, int64_t S0, int64_t S1, ShareBlocks share);
     int64_t product;
 };
 

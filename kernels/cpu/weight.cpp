@@ -4,6 +4,7 @@
 
 #include "in_place.h"
 #include "narrow.h"
+#include "team.h"
 
 namespace {
 
@@ -32,9 +33,13 @@ bool repays_packing(WeightShape shape, Usage usage) {
 
 int64_t strip_size(WeightShape shape) { return Right::packed_at(nullptr, shape.columns, STRIP).size(); }
 
-// Starting a team takes a microsecond or two. A product of fewer rows takes as long as one of three.
-bool repays_a_team(int64_t rows, WeightShape shape, Format format) {
-    return std::max<int64_t>(rows, 3) * shape.padded_rows() * shape.columns >= (format == INT8 ? 700'000 : 300'000);
+// The threads that a product repays. One that has to be started takes a microsecond or two, and one that is
+// kept at hand far less. A product of fewer rows takes as long as one of three.
+int64_t threads_repaid(int64_t rows, WeightShape shape, Usage usage, bool kept) {
+    if (!usage.by_units) return 1;
+    const int64_t work = std::max<int64_t>(rows, 3) * shape.padded_rows() * shape.columns;
+    const int64_t least = (usage.format == INT8 ? 350'000 : 150'000) / (kept ? 2 : 1);
+    return std::min<int64_t>(usage.threads, work / least);
 }
 
 struct FreezeCall {
@@ -83,10 +88,13 @@ Weight::Weight(Scratch& scratch, const float* weight, WeightShape shape, Usage u
     if (usage.format == BFLOAT16 || usage.format == INT8) spare = {scratch.take(usage.threads * NARROWED_ROWS * width), width};
 }
 
+bool Weight::repays_a_kept_team() const {
+    return weight && usage.products > 0 && threads_repaid(usage.rows / usage.products, shape, usage, true) > 1;
+}
+
 void Weight::multiply(int64_t rows, Rows a, Rows out, Start start, int64_t step) const {
-    if (!usage.by_units || !repays_a_team(rows, shape, usage.format)) return multiply(rows, a, out, start, {0, columns}, step % 2);
-    in_parallel(usage.threads, [&] {
-        const Range mine = share(columns, packed ? right.width * LANES : right.data || strips.data ? 4 * LINE : LINE);
+    in_parts(threads_repaid(rows, shape, usage, kept_team), [=](Part part) {
+        const Range mine = part.of(columns, packed ? right.width * LANES : right.data || strips.data ? 4 * LINE : LINE);
         if (mine.size()) multiply(rows, a, out, start, mine, step % 2);
     });
 }

@@ -20,11 +20,12 @@ class Weight {
     Weight(Scratch& scratch, const float* weight, WeightShape shape, Usage usage);
     explicit operator bool() const { return weight; }
 
+    bool repays_a_kept_team() const;  // at each product
     bool needs_packing() const { return bool(packed); }
     void pack() const { packed.pack(); }  // by the whole team
 
     // out = start + a · Wᵀ going forward, or start + a · W going back. `step` counts the caller's products,
-    // and changes only the order of work. With `by_units` it must be called outside any team.
+    // and changes only the order of work. With `by_units` the caller must be alone, or lead a team (team.h).
     void multiply(int64_t rows, Rows a, Rows out, Start start = {}, int64_t step = 0) const;
 
     int64_t columns;  // of `out`: whole lines, unless the caller lowers it

@@ -1,23 +1,15 @@
 // dW = dyᵀ · x over all tokens, in one of two ways.
 //
-// Apart: each group adds its chunks to its own copy of dW while they are still in its cache, and the copies are
-// summed at the end. Together: all tokens' dy are kept, and the team shares the rows of one product. The first
+// Either each group adds its chunks to its own copy of dW while they are still in its cache, and the copies are
+// summed at the end. Or all tokens' dy are kept, and the team shares the rows of one product. The first
 // is faster, but needs a copy of the weights for each thread.
 #pragma once
 
 #include "matmul.h"
 
-// Some tokens' rows: one chunk of one group, or with `group` at EVERYONE, all tokens, seen by the whole team.
-struct Span {
-    static constexpr int64_t EVERYONE = -1;
-    int64_t group, record, count;
-    int64_t grad_record;  // its first row in arrays from `Layer::grad_records`
-    Rows grads, operands;
-};
-
 class WeightGradient {
   public:
-    // `copies` is the number of groups that work apart, or 0. Does nothing without `out`.
+    // `copies` is the number of groups, or 0 for the second way. Does nothing without `out`.
     WeightGradient(Scratch& scratch, float* out, WeightShape shape, int64_t copies)
         : out(out), shape(shape), size(shape.gates * shape.rows * shape.columns), copies(out ? copies : 0),
           others(scratch.take(std::max<int64_t>(this->copies - 1, 0) * padded(size))) {
@@ -28,13 +20,13 @@ class WeightGradient {
         if (copies) clear(copy_of(group), size);
     }
 
-    void add(const Span& span, Rows dy, Rows x) const {
-        if (span.group == Span::EVERYONE) weight_gradient(out, shape, span.count, dy, x);
-        else if (out) weight_gradient_rows(copy_of(span.group), shape, {0, shape.gates * shape.rows}, span.count, dy, x, ACCUMULATE);
+    void add(int64_t group, int64_t count, Rows dy, Rows x) const {
+        if (copies) weight_gradient_rows(copy_of(group), shape, {0, shape.gates * shape.rows}, count, dy, x, ACCUMULATE);
     }
 
-    // By the whole team, once every group has finished.
-    void finish() const {
+    // By the whole team, once every group has finished. Without copies, it reads all tokens' rows.
+    void finish(int64_t tokens, Rows dy, Rows x) const {
+        if (!copies) return weight_gradient(out, shape, tokens, dy, x);
         const Range mine = share(size, LINE);
         for (int64_t group = 1; group < copies; ++group) add_scaled(out + mine.begin, 1, copy_of(group) + mine.begin, mine.size());
     }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# KEPT lasts until backward, AHEAD holds the products with x, LOCAL lasts for a step, and GRADS holds each
+# KEPT lasts until backward, AHEAD for a chunk of steps, and LOCAL for one step. GRADS holds each
 # product's gradient until the weight's own is made.
 AREAS = KEPT, AHEAD, LOCAL, GRADS = range(4)
 WEIGHT, SHARED, ROW, TOKEN, STATE = range(5)  # what an input changes with
@@ -25,7 +25,7 @@ class Product(NamedTuple):
     N: int
     K: int
     weight: int  # among the inputs
-    source: int  # the input that is its operand, if it runs ahead of the loop; or NOWHERE
+    source: int  # the input that is its operand, and it then runs ahead of all stages; or NOWHERE
     operand: int  # a column of KEPT
     result: Place
     grad: int  # a column of GRADS, or NOWHERE
@@ -67,6 +67,9 @@ class Layout:
     # A step of each pass: the next stage of generated code where None, and otherwise that product.
     forward: tuple[int | None, ...]
     backward: tuple[int | None, ...]
+    # Of each pass, the stages that must run step by step. Those before and after may take many steps at once.
+    recurrent: tuple[range, range]
+    wide: bool  # whether some stage has a loop that threads can share
 
 
 class Call(NamedTuple):
@@ -83,9 +86,9 @@ class Call(NamedTuple):
 
 def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:
     """The kernels leave what lies past a row's length as it is."""
-    make = Tensor.new_empty if call.lengths is None else Tensor.new_zeros
     like = call.state[0]
-    return [make(like, (call.T, like.shape[0], *shape), dtype=dtype) for shape, dtype in layout.output_rows]
+    make, B = like.new_empty if call.lengths is None else like.new_zeros, like.shape[0]
+    return [make((call.T, B, *shape), dtype=dtype) for shape, dtype in layout.output_rows]
 
 
 def carried(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Emits C++: a function for each stage, over vectors. `kernels/cpu/scan.cpp` calls them between products."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
 from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
 from rnnlg_cuda.scan.planning.nests import Address, Nest, Store, Value
-from rnnlg_cuda.scan.planning.plan import Plan
+from rnnlg_cuda.scan.planning.plan import LINE, Plan
 
 SMALLEST_TILED, TOTALS = 256, 8  # the multiply-adds of a nest; the vectors that a tile sums into
 
@@ -17,10 +18,14 @@ def source(plan: Plan) -> str:
     for name, stages in (("forward", plan.forward), ("backward", plan.backward)):
         for number, stage in enumerate(s for s in stages if isinstance(s, list)):
             body = [line for nest in stage for line in _Loops(plan, nest).lines()]
-            used = sorted({int(slot) for slot in re.findall(r"\bp(\d+)", "\n".join(body))})
-            pointers = [f"float* const p{slot} = p[{slot}];" for slot in used]
-            lines += ["", *text.block(f"STAGE({name}_{number})", pointers + body)]
+            lines += ["", *text.block(f"STAGE({name}_{number})", _with_pointers(body))]
     return "\n".join([*lines, ""])
+
+
+def _with_pointers(body: list[str]) -> list[str]:
+    """Copies those that it uses, so that no store can alias them."""
+    used = sorted({int(slot) for slot in re.findall(r"\bp(\d+)", "\n".join(body))})
+    return [f"float* const p{slot} = p[{slot}];" for slot in used] + body
 
 
 def _vector(dtype: str) -> str:
@@ -42,8 +47,44 @@ class _Loops:
         self.order = sorted(
             range(len(nest.sizes)), key=lambda loop: (loop == self.totalled, loop == self.lanes)
         )
+        # The first loop may be cut into blocks, which start on a cache line if it runs along one.
+        self.block: int | None = None
+        if (count := nest.blocks()) > 1:
+            grain = LINE if self.lanes == 0 else 1
+            self.block = math.ceil(nest.sizes[0] / count / grain) * grain
+
+    def bounds(self, loop: int) -> tuple[str, str]:
+        return ("begin", "end") if loop == 0 and self.block else ("0", sizes.text(self.nest.sizes[loop]))
 
     def lines(self) -> list[str]:
+        """Where the blocks share a reduction, each has a result of its own, and those are joined in order."""
+        nest = self.nest
+        if not self.block:
+            return self.loops()
+        count, size = math.ceil(nest.sizes[0] / self.block), nest.sizes[0]
+        end = f"lesser(begin + {self.block}, {size})" if size % self.block else f"begin + {self.block}"
+        body = [f"const int64_t begin = block * {self.block}, end = {end};", *self.loops()]
+        *lines, _ = text.block(f"each_block(share, {count}, [&](int64_t block)", _with_pointers(body))
+        lines.append("});")
+        for k, store in enumerate(nest.stores):
+            if nest.reduced == 0 and store.how in REDUCTIONS:
+                width = nest.size // size
+                whole = text.pointer(self.plan, store.address._replace(strides=()))
+                lines.insert(0, f"alignas(64) float partial{k}[{count}][{math.ceil(width / LINE) * LINE}];")
+                lines.append(f"join_blocks({whole}, partial{k}, {width}, op::{store.how});")
+        return text.block("", lines)
+
+    def result(self, k: int, total: str) -> str:
+        """Stores a finished reduction."""
+        store = self.nest.stores[k]
+        at = text.pointer(self.plan, store.address)
+        if self.block and self.nest.reduced == 0:
+            at = " + ".join([f"partial{k}[block]", *text.steps(store.address)])
+        if self.nest.reduced == self.lanes:
+            return f"*({at}) = across({total}, op::{store.how});"
+        return self.store_at(at, store.address, total)
+
+    def loops(self) -> list[str]:
         nest, plain = self.nest, text.block("", self.level(0))
         if not nest.is_a_contraction() or nest.size < SMALLEST_TILED or self.lanes is None:
             return plain
@@ -62,12 +103,12 @@ class _Loops:
         tiled = sorted(outer, key=lambda loop: (loop == lanes, min(nest.sizes[loop], 4)))[-2:]
         room = max(TOTALS // len(nest.stores), 1)
         counts = dict(zip(tiled, (4, max(room // 4, 1)) if len(tiled) == 2 else (min(room, 4),), strict=True))
+        lengths = (self.block or nest.sizes[0], *nest.sizes[1:])
         counts = {
-            loop: min(count, -(-nest.sizes[loop] // (8 if loop == lanes else 1)))
-            for loop, count in counts.items()
+            loop: min(n, -(-lengths[loop] // (8 if loop == lanes else 1))) for loop, n in counts.items()
         }
         steps = {loop: "LANES" if loop == lanes else "1" for loop in self.order}
-        ends = {loop: sizes.text(nest.sizes[loop]) for loop in self.order}
+        begins, ends = zip(*map(self.bounds, range(len(nest.sizes))), strict=True)
         place, shape = (
             "".join(f"[{each}]" for each in part) for part in ([f"t{n}" for n in tiled], counts.values())
         )
@@ -84,14 +125,13 @@ class _Loops:
         for k, store in enumerate(nest.stores):
             term = f"first(n, v{store.value}, 0.f)" if lanes == reduced else f"v{store.value}"
             body.append(f"r{k}{place} += {term};")
-            alone = f"*({text.pointer(self.plan, store.address)}) = across(r{k}{place}, op::sum);"
-            stores.append(alone if lanes == reduced else self.store(store.address, (), f"r{k}{place}"))
+            stores.append(self.result(k, f"r{k}{place}"))
         i, width = f"i{reduced}", [self.width(reduced)] * (lanes == reduced)
         lines = [
             *["constexpr int64_t n = LANES;"] * (lanes != reduced),
             *(f"vec r{k}{shape} = {{}};" for k in range(len(nest.stores))),
             *text.block(
-                f"for (int64_t {i} = 0; {i} < {ends[reduced]}; {i} += {steps[reduced]})",
+                f"for (int64_t {i} = {begins[reduced]}; {i} < {ends[reduced]}; {i} += {steps[reduced]})",
                 width + in_the_tile(body),
             ),
             *in_the_tile(stores),
@@ -100,7 +140,9 @@ class _Loops:
             i, step = (
                 (f"first{loop}", f"{counts[loop]} * {steps[loop]}") if loop in tiled else (f"i{loop}", "1")
             )
-            lines = text.block(f"for (int64_t {i} = 0; {i} < {ends[loop]}; {i} += {step})", lines)
+            lines = text.block(
+                f"for (int64_t {i} = {begins[loop]}; {i} < {ends[loop]}; {i} += {step})", lines
+            )
         return lines
 
     def width(self, loop: int) -> str:
@@ -119,12 +161,15 @@ class _Loops:
         if depth == len(self.order):
             return lines + [line for k, store in enumerate(nest.stores) for line in self.innermost(k, store)]
         loop = self.order[depth]
-        size, inside = sizes.text(nest.sizes[loop]), self.level(depth + 1)
+        (begin, end), inside, i = self.bounds(loop), self.level(depth + 1), f"i{loop}"
         if loop == self.lanes:
+            head = f"for (int64_t {i} = {begin}; {i} < {end}; {i} += LANES)"
             inside.insert(0, self.width(loop))
-            inside = text.block(f"for (int64_t i{loop} = 0; i{loop} < {size}; i{loop} += LANES)", inside)
+        elif loop in nest.serial:
+            head = text.plain_loop(nest, loop, "int64_t")
         else:
-            inside = text.block(text.plain_loop(nest, loop, "int64_t"), inside)
+            head = f"for (int64_t {i} = {begin}; {i} < {end}; ++{i})"
+        inside = text.block(head, inside)
         if loop != self.totalled:
             return lines + inside
         totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.JOINS]
@@ -132,12 +177,7 @@ class _Loops:
             lines.append(
                 f"{_vector(store.address.dtype)} r{k} = {_splat(text.identity(store), store.address.dtype)};"
             )
-        lines += inside
-        for k, store in totals:
-            if store.how in REDUCTIONS:
-                alone = f"*({text.pointer(self.plan, store.address)}) = across(r{k}, op::{store.how});"
-                lines.append(alone if loop == self.lanes else self.store(store.address, (), f"r{k}"))
-        return lines
+        return lines + inside + [self.result(k, f"r{k}") for k, store in totals if store.how in REDUCTIONS]
 
     def innermost(self, k: int, store: Store) -> list[str]:
         found, address = f"v{store.value}", store.address
@@ -184,5 +224,8 @@ class _Loops:
         if element := self.in_lane(address, lookups):
             return f"each_lane(n, {value}, [&](int64_t lane, auto x) {{ {element} = x; }});"
         at = text.pointer(self.plan, address, [f"v{lookup}[0]" for lookup in lookups])
+        return self.store_at(at, address, value)
+
+    def store_at(self, at: str, address: Address, value: str) -> str:
         forms = {0: f"*({at}) = ({value})[0];", 1: f"store({at}, n, {value});"}
         return forms.get(stride := self.stride(address), f"scatter({at}, {sizes.text(stride)}, n, {value});")

@@ -19,17 +19,21 @@ def total(terms: Iterable[int]) -> str:
     return " + ".join([str(fixed), *(sizes.text(term) for term in terms if sizes.varies(term))])
 
 
-def pointer(plan: Plan, address: Address, lookups: Sequence[str] = ()) -> str:
-    slot, offsets = plan.locate(address.array)
+def steps(address: Address, lookups: Sequence[str] = ()) -> list[str]:
+    """The terms of an address that change within a nest."""
     counters = [(f"i{loop}", stride) for loop, stride in enumerate(address.strides) if stride]
-    steps = [
+    return [
         counter + f" * {sizes.text(stride)}" * (stride != 1)
         for counter, stride in (*counters, *zip(lookups, address.lookups, strict=True))
     ]
+
+
+def pointer(plan: Plan, address: Address, lookups: Sequence[str] = ()) -> str:
+    slot, offsets = plan.locate(address.array)
     if address.dtype == INT:
-        terms = [f"integers(p{slot} + {total(offsets)})", *steps, total(address.offsets)]
+        terms = [f"integers(p{slot} + {total(offsets)})", *steps(address, lookups), total(address.offsets)]
     else:
-        terms = [f"p{slot}", *steps, total((*offsets, *address.offsets))]
+        terms = [f"p{slot}", *steps(address, lookups), total((*offsets, *address.offsets))]
     return " + ".join(terms).removesuffix(" + 0")
 
 

@@ -23,12 +23,11 @@ from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.derivatives import gradients, users
 from rnnlg_cuda.scan.graph.nodes import FLOAT, INT, Node
 from rnnlg_cuda.scan.graph.rows import OneRow
-from rnnlg_cuda.scan.planning.nests import Nest, Task, fused, nest_of
+from rnnlg_cuda.scan.planning.nests import Nest, Task, nest_of
+from rnnlg_cuda.scan.planning.stages import Stage, Work, as_stages, in_phases, work_of
 from rnnlg_cuda.scan.sizes import SOURCES, Values, concrete, evaluate, varies
 
 LINE = 16  # floats; each array of a fixed size starts on a cache line
-
-Stage = list[Nest] | int  # loops over one row, or the number of a product
 
 
 def width_of(x: Node) -> int:
@@ -73,7 +72,7 @@ class Plan:
         self.given = self._given()
         step = g.ordered(self.results, self.given.__contains__)
         self.products = [x for x in step if x.op == "product" and x not in self.given]
-        self.ahead = [x for x in self.products if x.kind != STATE]
+        self.ahead = [x for x in self.products if x.kind == TOKEN and x.args[0] in self.given]
         self.operands = [x for x in step if x in self.given and x not in {p.args[1] for p in self.products}]
         # A weight that is used twice is passed twice, and autograd adds its gradients.
         self.inputs = [*self.operands, *(x.args[1] for x in self.products)]
@@ -84,28 +83,25 @@ class Plan:
         forward, (seeds, backward) = self._forward_tasks(), self._backward_tasks()
         self._stored = {*self.given, *graph.state, *seeds, *self.ahead}
         self._made = {*self.given, *self.ahead}
-        self.forward = self._pass([*graph.state, *self.results], forward, keeping=self.trains)
+        self._chunked: set[Hashable] = set()  # the arrays that stages touch before or after the steps
+        self.forward, forward_steps = self._pass([*graph.state, *self.results], forward, keeping=self.trains)
         early = set(self._made)
         values = [x for task in backward for x in (task.value, task.places) if x is not None]
         self.derived = [*seeds, *self.grads.values(), *values]
-        self.backward = self._pass(self.derived, backward, keeping=False, also=list(self.grads.values()))
+        self._stored.update(self.grads.values())
+        self.backward, backward_steps = self._pass(self.derived, backward, keeping=False)
+        self.recurrent = forward_steps, backward_steps
         self._place(early)
 
     def _given(self) -> set[Node]:
-        """What PyTorch computes: inputs, look-ups by x, and all but the last products that need no state."""
+        """What PyTorch computes: inputs, look-ups by x, and the products that the back end leaves to it."""
 
         def outside(x: Node) -> bool:
             if x.op == "gather":
                 return x.kind == TOKEN and x.dtype == FLOAT and x.args[0].kind < TOKEN
             return x.op == "product" and x.kind < (TOKEN if self.own_products else STATE)
 
-        given = set()
-        for x in g.ordered(self.results, lambda x: outside(x) or (x.op == "product" and x.kind != STATE)):
-            if outside(x) or x in self.graph.sources:
-                given.add(x)
-            elif x.op == "product" and x.kind == TOKEN:
-                given.update(x.args)
-        return given
+        return {x for x in g.ordered(self.results, outside) if outside(x) or x in self.graph.sources}
 
     def _forward_tasks(self) -> list[Task]:
         graph = self.graph
@@ -131,7 +127,7 @@ class Plan:
 
         found = gradients(roots, seeds, lambda x: x in self.given or x in self.ahead)
         self.grads = {x: g.bare(found[x]) for x in self.products if x in found}
-        self.backs = {x: g.product(found[x], x.args[1], True) for x in self.grads if x.kind == STATE}
+        self.backs = {x: g.product(found[x], x.args[1], True) for x in self.grads if x not in self.ahead}
         wanted = {x: found[x] for x in self.operands if x in found and x not in self.steady}
         through_products = {x.args[0] for x in self.ahead if x in found}
         self.learnt = (
@@ -176,35 +172,26 @@ class Plan:
             )
         return tuple(number in live for number in range(len(self.results)))
 
-    def _pass(
-        self, roots: list[Node], last: list[Task], keeping: bool, also: Sequence[Node] = ()
-    ) -> list[Stage]:
+    def _pass(self, roots: list[Node], last: list[Task], keeping: bool) -> tuple[list[Stage], range]:
+        """With the numbers of the stages that run step by step."""
         nodes = [x for x in g.ordered(roots, self._made.__contains__) if x not in self._made]
-        self._stored.update(also, *(self._must_store(x, keeping) for x in nodes))
+        self._stored.update(*(self._must_store(x, keeping) for x in nodes))
         new = [x for x in nodes if x in self._stored]
         self._made.update(new)
         numbers = {made: n for n, x in enumerate(self.products) for made in (x, self.backs.get(x))}
-        # A level is the nests that need no later products, and then the products that those feed.
-        level: dict[Hashable, int] = {}
-        nests: list[tuple[int, Nest]] = []
-        products: list[tuple[int, int]] = []
-        works: list[Node | Task] = [*new, *last]
-        for work in works:
-            if isinstance(work, Node) and work.op == "product":
-                products.append((level.get(work.args[0], 0), numbers[work]))
-                level[work] = products[-1][0] + 1
-                continue
-            for task in self._tasks(work) if isinstance(work, Node) else [work]:
-                nest = nest_of(task, () if work in self._definitions else self._stored)
-                nests.append((max([0, *(level.get(a.array, 0) for a in nest.loads())]), nest))
-                if isinstance(work, Node):
-                    level[work] = max(level.get(work, 0), nests[-1][0])
-                    nests[-1] = (level[work] if task.places else nests[-1][0]), nest
-        stages: list[Stage] = []
-        for now in range(max(level.values(), default=0) + 1):
-            loops = fused([nest for when, nest in nests if when == now])
-            stages += [*[loops] * bool(loops), *(number for when, number in products if when == now)]
-        return stages
+        works = []
+        for x in new:
+            if x.op == "product":
+                works.append(Work(numbers[x], {x.args[0]}, x))
+            else:
+                stored = () if x in self._definitions else self._stored
+                works += [work_of(nest_of(task, stored)) for task in self._tasks(x)]
+        works += [work_of(nest_of(task, self._stored)) for task in last]
+        phases = in_phases(works, {("state", i) for i in range(len(self.graph.state))})
+        for work in phases[0] + phases[-1]:
+            self._chunked.update(work.reads, [work.writes])
+        before, recurrent, after = map(as_stages, phases)
+        return before + recurrent + after, range(len(before), len(before) + len(recurrent))
 
     def _must_store(self, x: Node, keeping: bool) -> Iterator[Node]:
         """`keeping` is for forward, which keeps what would be costly for backward to compute again."""
@@ -252,8 +239,10 @@ class Plan:
         for x in sorted(dict.fromkeys(arrays), key=lambda x: varies(x.size)):
             if x in operands or (x in early and x in read_back):
                 area = KEPT
+            elif x in self.grads.values():
+                area = GRADS
             else:
-                area = GRADS if x in self.grads.values() else AHEAD if x in self.ahead else LOCAL
+                area = AHEAD if x in self.ahead or x in self._chunked else LOCAL
             width = self.widths[area]
             self.places[x] = area, tuple(width)
             if varies(x.size):
@@ -303,4 +292,6 @@ class Plan:
             tuple(map(self.product, range(len(self.products)))),
             steps(self.forward),
             steps(self.backward),
+            self.recurrent,
+            any(nest.blocks() > 1 for nest in self.nests(self.forward + self.backward)),
         )

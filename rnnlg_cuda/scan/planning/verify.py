@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 
-from rnnlg_cuda.kernels.signatures.scan import GRADS, KEPT, TOKEN
+from rnnlg_cuda.kernels.signatures.scan import GRADS, KEPT
 from rnnlg_cuda.scan.graph.nodes import INT, Node
 from rnnlg_cuda.scan.graph.verify import Malformed, verify_graph
 from rnnlg_cuda.scan.planning.nests import Address, Nest
@@ -55,7 +55,7 @@ class _Pass:
                 continue
             x = self.plan.products[stage]
             operand, result = (self.plan.grads[x], self.plan.backs[x]) if backward else (x.args[0], x)
-            if not self.is_written(operand) or x.kind <= TOKEN:
+            if not self.is_written(operand) or x in self.plan.ahead:
                 raise Malformed("a product of what is not yet written")
             self.written[result] = result.size
 

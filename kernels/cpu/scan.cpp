@@ -34,6 +34,11 @@ struct Call {
             size.weights += products[i].N * products[i].K;
             if (is_recurrent(i)) size.recurrent_weights += products[i].N * products[i].K;
         }
+        // Rows with no weights to share would only push one another's large states out of the cache.
+        // But each group has its own sums of the shared inputs' gradients.
+        int64_t shared = 0;
+        for (const Slot& slot : slots) shared += slot.kind == SHARED ? slot.width : 0;
+        size.by_rows = wide && !size.weights && shared <= 4 * slots[KEPT].width;
         return size;
     }
 };

@@ -1,6 +1,6 @@
 // Who computes which row, and where each token's data lies.
 //
-// Rows are sorted by length and dealt out to groups, one group a thread. A group's live rows at any step are
+// Rows are sorted by length and dealt out to groups, usually one group a thread. A group's live rows at any step are
 // therefore its first few. Its tokens are numbered step by step, so that a step, or a run of steps, is one
 // block of rows for a matrix product, and padding has no token at all.
 #pragma once

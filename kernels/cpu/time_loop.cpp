@@ -11,7 +11,7 @@ int64_t count_groups(const Sequence& n, const CellSize& cell, int threads) {
     const bool large = cell.recurrent_weights >= (n.format == INT8 ? 1 << 19 : 1 << 17);
     if (large && (n.B < 12 * threads || n.T == 1)) return 1;
     if (cell.wide && 2 * n.B <= threads) return 1;
-    return std::min<int64_t>(threads, n.B);
+    return cell.by_rows ? n.B : std::min<int64_t>(threads, n.B);
 }
 
 // A cell with no products gains nothing from chunks, and its records then stay in the cache.

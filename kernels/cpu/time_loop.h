@@ -29,6 +29,7 @@ struct CellSize {
     int64_t grads;                       // the floats of their gradients, for one token
     int64_t other_work = 0;              // for one token, counted in multiply-adds
     bool wide = false;                   // whether threads can share that work within one row
+    bool by_rows = false;                // whether each row is best taken through all steps alone
 };
 
 // One step of a group, or a chunk of steps. Its tokens are `count` rows in a run.

@@ -119,6 +119,18 @@ OPERATIONS = [
     lambda a, b: F.conv2d(a.view(-1, 2, 3, 3), learnt(a, 3, 2, 2, 3), None, (2, 1), (1, 2), (1, 2)),
     lambda a, b: torch.linalg.inv(square(a).flip(1)) + torch.linalg.solve(square(b), grid(a)[..., :3]),
     lambda a, b: torch.linalg.cholesky(square(a)) + torch.linalg.solve(square(a), b[:, :3])[..., None],
+    lambda a, b: torch.cholesky_solve(grid(b), square(a)) + grid(a).cholesky_solve(square(b), upper=True),
+    lambda a, b: (
+        torch.linalg.solve_triangular(square(a), grid(b), upper=True)
+        + torch.linalg.solve_triangular(square(b), grid(a).mT, upper=False, left=False, unitriangular=True).mT
+    ),
+    lambda a, b: grid(a).prod(2) + grid(b).prod(1, keepdim=True)[:, 0, :3] + (b > -2).prod(1)[:, None],
+    lambda a, b: (
+        torch.distributions.Bernoulli(logits=a).log_prob((b > 0).to(a.dtype))
+        + F.binary_cross_entropy_with_logits(
+            a, b.sigmoid(), learnt(a, WIDTH), reduction="none", pos_weight=learnt(a, WIDTH) + 2
+        )
+    ),
     lambda a, b: a.hypot(b + 0.2) + torch.complex(a, b).conj().imag,
     assigned,
     put,

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
-from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
+from rnnlg_cuda.scan.graph.nodes import FUNCTIONS, INT, REDUCTIONS
 from rnnlg_cuda.scan.planning.nests import Address, Nest, Store, Value
 from rnnlg_cuda.scan.planning.plan import LINE, Plan
 
 SMALLEST_TILED, TOTALS = 256, 8  # the multiply-adds of a nest; the vectors that a tile sums into
+JAM = 32  # the columns that are reduced side by side
 
 
 def source(plan: Plan) -> str:
@@ -34,6 +35,10 @@ def _vector(dtype: str) -> str:
 
 def _splat(number: str, dtype: str) -> str:
     return f"{'isplat' if dtype == INT else 'splat'}({number})"
+
+
+def _identity(store: Store) -> str:
+    return _splat(text.identity(store), store.address.dtype)
 
 
 class _Loops:
@@ -100,10 +105,11 @@ class _Loops:
         """
         nest, reduced, lanes = self.nest, self.order[-1], self.lanes
         outer = self.order[:-1]
-        tiled = sorted(outer, key=lambda loop: (loop == lanes, min(nest.sizes[loop], 4)))[-2:]
+        lengths = (self.block or nest.sizes[0], *nest.sizes[1:])
+        long = [loop for loop in outer if lengths[loop] > 1] or outer
+        tiled = sorted(long, key=lambda loop: (loop == lanes, min(lengths[loop], 4)))[-2:]
         room = max(TOTALS // len(nest.stores), 1)
         counts = dict(zip(tiled, (4, max(room // 4, 1)) if len(tiled) == 2 else (min(room, 4),), strict=True))
-        lengths = (self.block or nest.sizes[0], *nest.sizes[1:])
         counts = {
             loop: min(n, -(-lengths[loop] // (8 if loop == lanes else 1))) for loop, n in counts.items()
         }
@@ -120,7 +126,7 @@ class _Loops:
                 lines = text.block(head, [f"const int64_t i{loop} = {start};", *lines])
             return lines
 
-        body = [f"const vec v{number} = {self.value(value)};" for number, value in enumerate(nest.values)]
+        body = [self.declared(number, value) for number, value in enumerate(nest.values)]
         stores = []
         for k, store in enumerate(nest.stores):
             term = f"first(n, v{store.value}, 0.f)" if lanes == reduced else f"v{store.value}"
@@ -154,13 +160,17 @@ class _Loops:
     def level(self, depth: int) -> list[str]:
         nest = self.nest
         lines = [
-            f"const {_vector(value.dtype)} v{number} = {self.value(value)};"
+            self.declared(number, value)
             for number, value in enumerate(nest.values)
             if max([0, *(self.order.index(loop) + 1 for loop in value.loops)]) == depth
         ]
         if depth == len(self.order):
-            return lines + [line for k, store in enumerate(nest.stores) for line in self.innermost(k, store)]
+            return lines + [
+                line for k, store in enumerate(nest.stores) for line in self.innermost(f"r{k}", store)
+            ]
         loop = self.order[depth]
+        if loop == self.lanes and self.can_jam():
+            return lines + self.jammed()
         (begin, end), inside, i = self.bounds(loop), self.level(depth + 1), f"i{loop}"
         if loop == self.lanes:
             head = f"for (int64_t {i} = {begin}; {i} < {end}; {i} += LANES)"
@@ -173,13 +183,45 @@ class _Loops:
         if loop != self.totalled:
             return lines + inside
         totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.JOINS]
-        for k, store in totals:
-            lines.append(
-                f"{_vector(store.address.dtype)} r{k} = {_splat(text.identity(store), store.address.dtype)};"
-            )
+        lines += [f"{_vector(store.address.dtype)} r{k} = {_identity(store)};" for k, store in totals]
         return lines + inside + [self.result(k, f"r{k}") for k, store in totals if store.how in REDUCTIONS]
 
-    def innermost(self, k: int, store: Store) -> list[str]:
+    def can_jam(self) -> bool:
+        """Whether the nest reduces columns, and what it would then compute again for each row is cheap."""
+        nest, lanes, reduced = self.nest, self.lanes, self.nest.reduced
+        if lanes is None or reduced in (None, lanes) or nest.sizes[lanes] % JAM or nest.size < SMALLEST_TILED:
+            return False
+        repeated = (v for v in nest.values if lanes in v.loops and reduced not in v.loops)
+        return not any(value.op in (*FUNCTIONS, "div") for value in repeated)
+
+    def jammed(self) -> list[str]:
+        """The last two loops, several vectors of columns at a time, so that their additions overlap."""
+        nest, (lanes, reduced) = self.nest, self.order[-2:]
+        totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in REDUCTIONS]
+
+        def in_the_tile(lines: list[str]) -> list[str]:
+            head = f"UNROLLED for (int t = 0; t < {JAM} / LANES; ++t)"
+            return text.block(head, [f"const int64_t i{lanes} = column + t * LANES, n = LANES;", *lines])
+
+        values = list(enumerate(nest.values))
+        of_rows = [self.declared(n, v) for n, v in values if reduced in v.loops and lanes not in v.loops]
+        body = [self.declared(n, v) for n, v in values if lanes in v.loops]
+        body += [line for k, store in enumerate(nest.stores) for line in self.innermost(f"r{k}[t]", store)]
+        (begin, end), i = self.bounds(reduced), f"i{reduced}"
+        lines = [
+            *(f"{_vector(store.address.dtype)} r{k}[{JAM} / LANES];" for k, store in totals),
+            *in_the_tile([f"r{k}[t] = {_identity(store)};" for k, store in totals]),
+            *text.block(f"for (int64_t {i} = {begin}; {i} < {end}; ++{i})", of_rows + in_the_tile(body)),
+            *in_the_tile([self.result(k, f"r{k}[t]") for k, _ in totals]),
+        ]
+        return text.block(
+            f"for (int64_t column = 0; column < {self.bounds(lanes)[1]}; column += {JAM})", lines
+        )
+
+    def declared(self, number: int, value: Value) -> str:
+        return f"const {_vector(value.dtype)} v{number} = {self.value(value)};"
+
+    def innermost(self, total: str, store: Store) -> list[str]:
         found, address = f"v{store.value}", store.address
         if store.how not in text.JOINS:
             if store.how == "add":
@@ -187,8 +229,8 @@ class _Loops:
             return [self.store(address, store.args, found)]
         if self.totalled == self.lanes:
             found = f"first(n, {found}, {text.identity(store)})"
-        lines = [f"r{k} = op::{text.JOINS[store.how]}(r{k}, {found});"]
-        return lines + [self.store(address, (), f"r{k}")] * (store.how == "cumsum")
+        lines = [f"{total} = op::{text.JOINS[store.how]}({total}, {found});"]
+        return lines + [self.store(address, (), total)] * (store.how == "cumsum")
 
     def value(self, value: Value) -> str:
         if value.op == "load":

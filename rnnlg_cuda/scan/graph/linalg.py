@@ -74,8 +74,53 @@ def _cholesky(a: Node, upper: bool = False, check_errors: bool = False) -> tuple
     return (transposed(factor, -1, -2) if upper else factor,)
 
 
+def _substituted(a: Node, b: Node, upper: bool, unit: bool = False) -> Node:
+    """Solves with one triangle of `a`, and reads nothing of the other."""
+    n, layers = _order(a), g.joint_shape([a, b])[:-2]
+    rest, solved = g.broadcast(b, (*layers, *b.shape[-2:])), {}
+    for k in reversed(range(n)) if upper else range(n):
+        column = sliced(a, -1, k, k + 1)
+        row = sliced(rest, -2, k, k + 1) if upper else sliced(rest, -2, 0, 1)
+        solved[k] = g.in_memory(row if unit else row / sliced(column, -2, k, k + 1))
+        if len(solved) < n:
+            rest = sliced(rest, -2, 0, k) if upper else sliced(rest, -2, 1)
+            column = sliced(column, -2, 0, k) if upper else sliced(column, -2, k + 1)
+            rest = g.in_memory(rest - column * solved[k])
+    return joined([solved[k] for k in range(n)], -2)
+
+
+def _solve_triangular(
+    a: Node, b: Node, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Node:
+    if left:
+        return _substituted(a, b, upper, unitriangular)
+    found = _substituted(transposed(a, -1, -2), transposed(b, -1, -2), not upper, unitriangular)
+    return transposed(found, -1, -2)
+
+
+def _cholesky_solve(b: Node, factor: Node, upper: bool = False) -> Node:
+    """It reads one triangle, but as in torch the gradient is that of solving with the whole of L·Lᵀ."""
+    whole = transposed(factor, -1, -2) if upper else factor
+    square = whole.shape[-2:]
+    lower = where(g.positions(square, 0) < g.positions(square, 1), 0, whole)
+
+    def solved(b: Node) -> Node:
+        return _substituted(transposed(lower, -1, -2), _substituted(lower, b, upper=False), upper=True)
+
+    def change(m: Node) -> Node:
+        """Zeros, with the derivative of m·mᵀ."""
+        half = g.fold("sum", unsqueezed(m - detach(m), -2) * unsqueezed(detach(m), -3), [len(m.shape)])
+        return g.reshape(half, m.shape) + transposed(g.reshape(half, m.shape), -1, -2)
+
+    unread = unsqueezed(change(whole) - change(lower), -1) * unsqueezed(detach(solved(b)), -3)
+    correction = g.fold("sum", unread, [len(unread.shape) - 2])
+    return solved(b - g.reshape(correction, (*unread.shape[:-2], unread.shape[-1])))
+
+
 RULES: dict[str, Callable[..., Any]] = {
     "_linalg_solve_ex": _solve,
+    "linalg_solve_triangular": _solve_triangular,
+    "cholesky_solve": _cholesky_solve,
     "linalg_inv_ex": _inverse,
     "linalg_cholesky_ex": _cholesky,
 }

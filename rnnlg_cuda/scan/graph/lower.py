@@ -34,7 +34,7 @@ MOST_OPERATIONS = 2000
 # Their floats choose the code. All others are read at run time, and may change with no compiling.
 LITERAL = ("linalg_vector_norm", "var", "std", "var_mean", "std_mean")
 QUICK_POWERS = (2, 3, 0.5, -0.5, -1, -2)
-CONVERT_FIRST = ("sum", "mean", "cumsum", "linalg_vector_norm")  # to their `dtype=`
+CONVERT_FIRST = ("sum", "prod", "mean", "cumsum", "linalg_vector_norm")  # to their `dtype=`
 COMPARING = ("lt", "le", "gt", "ge", "eq", "ne")
 KEEP_A_RAMP = ("unsqueeze", "view", "_unsafe_view", "reshape", "alias", "clone")
 

@@ -17,6 +17,7 @@ from rnnlg_cuda.scan.graph.elementwise import (
     minimum,
     rsqrt,
     sigmoid,
+    softplus,
     sqrt,
     truth,
 )
@@ -29,6 +30,21 @@ LONGEST_SORT, MOST_PASSES = 256, 8
 
 def _sum(x: Node, dim: Axes = None, keepdim: bool = False) -> Node:
     return g.fold("sum", x, axes_of(x, dim))
+
+
+def _prod(x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
+    """By halves. The derivative then divides by nothing, so it holds at zeros too."""
+    x, axis = (g.reshape(x, (x.size,)), 0) if dim is None else (x, axes_of(x, dim)[0])
+    if g.varies(x.shape[axis]):
+        raise no_rule("{} along a length that varies")
+    (x,) = g.promoted([x], INT)
+    while (size := x.shape[axis]) > 1:
+        half = size // 2
+        # A kernel stores what is reshaped, so no level is computed twice.
+        both = g.reshape(sliced(x, axis, 0, 2 * half), (*x.shape[:axis], 2, half, *x.shape[axis + 1 :]))
+        pairs = sliced(both, axis, 0, 1) * sliced(both, axis, 1)
+        x = joined([g.reshape(pairs, g.resized(x.shape, axis, half)), sliced(x, axis, 2 * half)], axis)
+    return x
 
 
 def _count(x: Node, dim: Axes) -> Node:
@@ -185,6 +201,18 @@ def _glu(x: Node, dim: int = -1) -> Node:
     return sliced(x, dim, 0, x.shape[dim] // 2) * sigmoid(sliced(x, dim, x.shape[dim] // 2))
 
 
+def _reduced(losses: Node, reduction: int) -> Node:
+    """torch numbers its reductions none, mean, sum."""
+    return (_mean if reduction == 1 else _sum)(losses) if reduction else losses
+
+
+def _cross_entropy_of_logits(
+    x: Node, target: Node, weight: Any = None, pos_weight: Any = None, reduction: int = 1
+) -> Node:
+    scale = 1 if pos_weight is None else (pos_weight - 1) * target + 1
+    return _reduced(((1 - target) * x + softplus(-x) * scale) * (weight or 1), reduction)
+
+
 def _plus(product: Callable[[Node, Node], Node]) -> Callable[..., Node]:
     def rule(start: Node, a: Node, b: Node, beta: Operand = 1, alpha: Operand = 1) -> Node:
         return product(a, b) * alpha if beta == 0 else start * beta + product(a, b) * alpha
@@ -248,6 +276,7 @@ def _attention(
 
 RULES: dict[str, Callable[..., Any]] = {
     "sum": _sum,
+    "prod": _prod,
     "mean": _mean,
     "amax": _amax,
     "amin": lambda x, *rest: flipped(_amax(flipped(x), *rest)),
@@ -269,6 +298,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "_safe_softmax": _safe_softmax,
     "_log_softmax": lambda x, dim, _: _shifted(x, dim) - log(_sum(exp(_shifted(x, dim)), dim)),
     "cumsum": lambda x, dim: g.cumsum(x, axes_of(x, dim)[0]),
+    "binary_cross_entropy_with_logits": _cross_entropy_of_logits,
     "glu": _glu,
     "hypot": hypot,
     "native_layer_norm": _layer_norm,

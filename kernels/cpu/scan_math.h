@@ -12,7 +12,10 @@
 
 template <class Work>
 void each_block(stages::ShareBlocks share, int64_t blocks, const Work& work) {
-    const auto run = [](const void* work, int64_t block) __attribute__((noinline)) { (*static_cast<const Work*>(work))(block); };
+    const auto run = [](const void* work, int64_t block) __attribute__((noinline, flatten)) {
+        const Work own = *static_cast<const Work*>(work);  // which no store can alias
+        own(block);
+    };
     if (share) return share(blocks, run, &work);
     for (int64_t block = 0; block < blocks; ++block) run(&work, block);
 }

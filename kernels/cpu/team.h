@@ -19,9 +19,10 @@ class Team {
 
     template <class Work>
     void run(int64_t parts, const Work& work) {
+        static_assert(sizeof(Work) <= sizeof(Post::work) && std::is_trivially_destructible_v<Work>);
         for (int64_t i = 1; i < parts; ++i) {
             posts[i].run = [](const void* work, Part part) { (*static_cast<const Work*>(work))(part); };
-            posts[i].work = &work;
+            new (posts[i].work) Work(work);
             posts[i].part = {i, parts};
             posts[i].state.store(POSTED, std::memory_order_release);
         }
@@ -45,8 +46,8 @@ class Team {
     struct alignas(128) Post {
         std::atomic<State> state{IDLE};
         void (*run)(const void* work, Part part);
-        const void* work;
         Part part;
+        alignas(16) char work[96];  // a copy: each pointer into another core's cache costs a wait
     };
 
     static bool take(Post& post) {

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
 from rnnlg_cuda.scan.graph.nodes import FUNCTIONS, INT, REDUCTIONS
-from rnnlg_cuda.scan.planning.nests import Address, Nest, Store, Value
-from rnnlg_cuda.scan.planning.plan import LINE, Plan
+from rnnlg_cuda.scan.planning.blocks import Run, runs
+from rnnlg_cuda.scan.planning.nests import LINE, Address, Nest, Store, Value
+from rnnlg_cuda.scan.planning.plan import Plan
 
 SMALLEST_TILED, TOTALS = 256, 8  # the multiply-adds of a nest; the vectors that a tile sums into
 JAM = 32  # the columns that are reduced side by side
@@ -18,15 +19,36 @@ def source(plan: Plan) -> str:
     lines = ['#include "scan_math.h"']
     for name, stages in (("forward", plan.forward), ("backward", plan.backward)):
         for number, stage in enumerate(s for s in stages if isinstance(s, list)):
-            body = [line for nest in stage for line in _Loops(plan, nest).lines()]
-            lines += ["", *text.block(f"STAGE({name}_{number})", _with_pointers(body))]
+            body = [line for run in runs(stage, plan.size_of) for line in _run(plan, run)]
+            used = sorted({int(slot) for slot in re.findall(r"\bp(\d+)", "\n".join(body))})
+            pointers = [f"float* const p{slot} = p[{slot}];" for slot in used]
+            lines += ["", *text.block(f"STAGE({name}_{number})", pointers + body)]
     return "\n".join([*lines, ""])
 
 
-def _with_pointers(body: list[str]) -> list[str]:
-    """Copies those that it uses, so that no store can alias them."""
-    used = sorted({int(slot) for slot in re.findall(r"\bp(\d+)", "\n".join(body))})
-    return [f"float* const p{slot} = p[{slot}];" for slot in used] + body
+def _run(plan: Plan, run: Run) -> list[str]:
+    """Where the blocks share a reduction, each has a result of its own, and those are joined in order."""
+    if run.block is None:
+        return [line for nest in run.nests for line in _Loops(plan, nest).lines()]
+    turns = run.nests[0].sizes[0]
+    count = math.ceil(turns / run.block)
+    end = f"lesser(begin + {run.block}, {turns})" if turns % run.block else f"begin + {run.block}"
+    before, body, after = [], [f"const int64_t begin = block * {run.block}, end = {end};"], []
+    partials = []
+    for number, nest in enumerate(run.nests):
+        body += _Loops(plan, nest, run.block, number).lines()
+        for k, store in enumerate(nest.stores):
+            if nest.reduced == 0 and store.how in REDUCTIONS:
+                name, width = f"partial{number}_{k}", nest.size // turns
+                whole = text.pointer(plan, store.address._replace(strides=()))
+                partials.append(name)
+                before.append(f"alignas(64) float {name}[{count}][{width + -width % LINE}];")
+                after.append(f"join_blocks({whole}, {name}, {width}, op::{store.how});")
+    # The pointers are captured by value, so that another thread gets them all in one read.
+    captures = ", ".join(["=", *(f"&{name}" for name in partials)])
+    work = text.block(f"each_block(share, {count}, [{captures}](int64_t block)", body)
+    work[-1] += ");"
+    return text.block("", before + work + after)
 
 
 def _vector(dtype: str) -> str:
@@ -45,51 +67,30 @@ class _Loops:
     """A reduced loop is innermost, so that its totals stay in registers. Each value is computed in the
     outermost loop that it can be: the compiler cannot move a load past stores that might alias it."""
 
-    def __init__(self, plan: Plan, nest: Nest) -> None:
+    def __init__(self, plan: Plan, nest: Nest, block: int | None = None, number: int = 0) -> None:
+        """In a `block`, the first loop goes from `begin` to `end`. `number` is its place in the run."""
+        self.block, self.number = block, number
         self.plan, self.nest, self.lanes = plan, nest, nest.contiguous()
         running = [store for store in nest.stores if store.how == "cumsum"]
         self.totalled = nest.serial[0] if running else nest.reduced
         self.order = sorted(
             range(len(nest.sizes)), key=lambda loop: (loop == self.totalled, loop == self.lanes)
         )
-        # The first loop may be cut into blocks, which start on a cache line if it runs along one.
-        self.block: int | None = None
-        if (count := nest.blocks()) > 1:
-            grain = LINE if self.lanes == 0 else 1
-            self.block = math.ceil(nest.sizes[0] / count / grain) * grain
 
     def bounds(self, loop: int) -> tuple[str, str]:
         return ("begin", "end") if loop == 0 and self.block else ("0", sizes.text(self.nest.sizes[loop]))
-
-    def lines(self) -> list[str]:
-        """Where the blocks share a reduction, each has a result of its own, and those are joined in order."""
-        nest = self.nest
-        if not self.block:
-            return self.loops()
-        count, size = math.ceil(nest.sizes[0] / self.block), nest.sizes[0]
-        end = f"lesser(begin + {self.block}, {size})" if size % self.block else f"begin + {self.block}"
-        body = [f"const int64_t begin = block * {self.block}, end = {end};", *self.loops()]
-        *lines, _ = text.block(f"each_block(share, {count}, [&](int64_t block)", _with_pointers(body))
-        lines.append("});")
-        for k, store in enumerate(nest.stores):
-            if nest.reduced == 0 and store.how in REDUCTIONS:
-                width = nest.size // size
-                whole = text.pointer(self.plan, store.address._replace(strides=()))
-                lines.insert(0, f"alignas(64) float partial{k}[{count}][{math.ceil(width / LINE) * LINE}];")
-                lines.append(f"join_blocks({whole}, partial{k}, {width}, op::{store.how});")
-        return text.block("", lines)
 
     def result(self, k: int, total: str) -> str:
         """Stores a finished reduction."""
         store = self.nest.stores[k]
         at = text.pointer(self.plan, store.address)
         if self.block and self.nest.reduced == 0:
-            at = " + ".join([f"partial{k}[block]", *text.steps(store.address)])
+            at = " + ".join([f"partial{self.number}_{k}[block]", *text.steps(store.address)])
         if self.nest.reduced == self.lanes:
             return f"*({at}) = across({total}, op::{store.how});"
         return self.store_at(at, store.address, total)
 
-    def loops(self) -> list[str]:
+    def lines(self) -> list[str]:
         nest, plain = self.nest, text.block("", self.level(0))
         if not nest.is_a_contraction() or nest.size < SMALLEST_TILED or self.lanes is None:
             return plain
@@ -153,6 +154,8 @@ class _Loops:
 
     def width(self, loop: int) -> str:
         """Declares n, the number of lanes that are left of a loop."""
+        if loop == 0 and self.block and self.block % LINE:
+            return "const int64_t n = end - i0;"
         size = sizes.text(self.nest.sizes[loop])
         whole = "" if sizes.varies(self.nest.sizes[loop]) else f"{size} % LANES == 0 ? LANES : "
         return f"const int64_t n = {whole}{size} - i{loop};"

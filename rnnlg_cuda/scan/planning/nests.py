@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.nodes import Node
-from rnnlg_cuda.scan.sizes import Shape, varies
+from rnnlg_cuda.scan.sizes import Shape
 
-# Threads share a nest in blocks. A block has at least this many operations, and this many terms of each sum.
-BLOCK_WORK, BLOCK_TERMS = 8192, 32
-MOST_BLOCKS, MOST_PARTIAL_SUMS = 64, 16384
+LINE = 16  # the floats in a cache line
 
 
 class Position(NamedTuple):
@@ -98,20 +96,6 @@ class Nest:
     def is_a_matrix_product(self) -> bool:
         """Whether each of its operands is used many times, so that arithmetic and not memory bounds it."""
         return self.is_a_contraction() and all(0 in address.strides for address in self.loads())
-
-    def blocks(self) -> int:
-        """Into how many its first loop is cut, for threads to share. Only shapes decide, so sums repeat."""
-        if not self.shares or varies(self.size) or (len(self.sizes) > 1 and self.contiguous() == 0):
-            return 1
-        count = min(self.size * (len(self.values) + len(self.stores)) // BLOCK_WORK, MOST_BLOCKS)
-        if count > 1 and self.reduced == 0:
-            totals = [store for store in self.stores if store.how in g.REDUCTIONS]
-            if any(store.address.dtype == g.INT for store in totals):
-                return 1
-            room = MOST_PARTIAL_SUMS // (len(totals) * self.size // self.sizes[0])
-            count = min(count, self.sizes[0] // BLOCK_TERMS, room)
-        count = min([count, *self.sizes[:1]])
-        return 1 << max(count.bit_length() - 1, 0)
 
     def add(self, value: Value) -> int:
         if value.op == "load" and not value.args:

@@ -23,11 +23,10 @@ from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.derivatives import gradients, users
 from rnnlg_cuda.scan.graph.nodes import FLOAT, INT, Node
 from rnnlg_cuda.scan.graph.rows import OneRow
-from rnnlg_cuda.scan.planning.nests import Nest, Task, nest_of
+from rnnlg_cuda.scan.planning.blocks import runs
+from rnnlg_cuda.scan.planning.nests import LINE, Nest, Task, nest_of
 from rnnlg_cuda.scan.planning.stages import Stage, Work, as_stages, in_phases, work_of
 from rnnlg_cuda.scan.sizes import SOURCES, Values, concrete, evaluate, varies
-
-LINE = 16  # floats; each array of a fixed size starts on a cache line
 
 
 def width_of(x: Node) -> int:
@@ -92,6 +91,8 @@ class Plan:
         self.backward, backward_steps = self._pass(self.derived, backward, keeping=False)
         self.recurrent = forward_steps, backward_steps
         self._place(early)
+        loops = [stage for stage in self.forward + self.backward if isinstance(stage, list)]
+        self.wide = any(run.block for stage in loops for run in runs(stage, self.size_of))
 
     def _given(self) -> set[Node]:
         """What PyTorch computes: inputs, look-ups by x, and the products that the back end leaves to it."""
@@ -250,6 +251,17 @@ class Plan:
             else:
                 width[0] += width_of(x) + -width_of(x) % LINE
 
+    def node_of(self, array: Hashable) -> Node | None:
+        """The node that has an array's shape and type."""
+        if isinstance(array, Node):
+            return array
+        role, number = array  # type: ignore[misc]
+        tensors = {"state": self.graph.state, "output": self.graph.outputs, "gradient": self.inputs}
+        return tensors[role][number] if role in tensors else None  # type: ignore[has-type]
+
+    def size_of(self, array: Hashable) -> int:
+        return x.size if (x := self.node_of(array)) else 1
+
     def locate(self, array: Hashable) -> tuple[int, tuple[int, ...]]:
         """A pointer's number, and offsets from it in floats."""
         if not isinstance(array, Node):
@@ -293,5 +305,5 @@ class Plan:
             steps(self.forward),
             steps(self.backward),
             self.recurrent,
-            any(nest.blocks() > 1 for nest in self.nests(self.forward + self.backward)),
+            self.wide,
         )

@@ -33,19 +33,8 @@ class _Pass:
         self.plan = plan
         self.written: Counter[Hashable] = Counter({x: x.size for x in at_hand})
 
-    def node(self, array: Hashable) -> Node | None:
-        if isinstance(array, Node):
-            return array
-        role, number = array  # type: ignore[misc]
-        graph = self.plan.graph
-        tensors = {"state": graph.state, "output": graph.outputs, "gradient": self.plan.inputs}
-        return tensors[role][number] if role in tensors else None  # type: ignore[has-type]
-
-    def size(self, array: Hashable) -> int:
-        return x.size if (x := self.node(array)) else 1
-
     def is_written(self, array: Hashable) -> bool:
-        return self.written[array] == self.size(array)
+        return self.written[array] == self.plan.size_of(array)
 
     def walk(self, stages: list[Stage], backward: bool) -> None:
         for stage in stages:
@@ -85,7 +74,7 @@ class _Pass:
 
     def check(self, address: Address, nest: Nest) -> None:
         last = sum((size - 1) * stride for size, stride in zip(nest.sizes, address.strides, strict=True))
-        if not 0 <= sum(address.offsets) <= sum(address.offsets) + last < self.size(address.array):
+        if not 0 <= sum(address.offsets) <= sum(address.offsets) + last < self.plan.size_of(address.array):
             raise Malformed("an address outside its array")
-        if (x := self.node(address.array)) and (x.dtype == INT) != (address.dtype == INT):
+        if (x := self.plan.node_of(address.array)) and (x.dtype == INT) != (address.dtype == INT):
             raise Malformed("an access of the wrong type")

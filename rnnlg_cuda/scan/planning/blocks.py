@@ -1,0 +1,74 @@
+"""Cuts a stage's large nests into blocks along their first loop, which is usually over heads or units.
+
+Threads share the blocks. Neighbouring nests go through a block together, if they need nothing of another:
+the threads then meet less often, and a head stays in the cache. Only shapes decide, so sums repeat exactly.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from rnnlg_cuda.scan.graph.nodes import INT, REDUCTIONS
+from rnnlg_cuda.scan.planning.nests import LINE, Address, Nest
+from rnnlg_cuda.scan.sizes import varies
+
+BLOCK_WORK, BLOCK_TERMS = (
+    8192,
+    32,
+)  # the fewest operations in a block, and the fewest terms of each of its sums
+MOST_BLOCKS, MOST_PARTIAL_SUMS = 64, 16384
+
+
+class Run(NamedTuple):
+    nests: list[Nest]
+    block: int | None  # the turns of the first loop that a block takes, if there are several
+
+
+def _most_blocks(nest: Nest) -> int:
+    if not nest.sizes or not nest.shares or varies(nest.size):
+        return 1
+    if len(nest.sizes) > 1 and nest.contiguous() == 0:
+        return 1
+    if nest.reduced != 0:
+        return nest.sizes[0]
+    totals = [store for store in nest.stores if store.how in REDUCTIONS]
+    if any(store.address.dtype == INT for store in totals):
+        return 1
+    width = len(totals) * nest.size // nest.sizes[0]
+    return min(nest.sizes[0] // BLOCK_TERMS, MOST_PARTIAL_SUMS // width)
+
+
+def _block(nests: Sequence[Nest]) -> int | None:
+    work = sum(nest.size * (len(nest.values) + len(nest.stores)) for nest in nests)
+    count = min(work // BLOCK_WORK, MOST_BLOCKS, *map(_most_blocks, nests))
+    if count < 2:
+        return None
+    length = math.ceil(nests[0].sizes[0] / 2 ** int(math.log2(count)))
+    return length + -length % LINE if length > LINE else length
+
+
+def runs(nests: Sequence[Nest], size_of: Callable[[Hashable], int]) -> list[Run]:
+    def addresses(nest: Nest) -> Iterator[Address]:
+        yield from nest.loads()
+        yield from (store.address for store in nest.stores)
+
+    def are_independent(run: Sequence[Nest]) -> bool:
+        """Whether each turn of the first loop has its own stretch of every array that they pass on."""
+        turns = run[0].sizes[0]
+        for writer in run:
+            written = {store.address.array for store in writer.stores}
+            passed = written & {a.array for nest in run if nest is not writer for a in addresses(nest)}
+            shared = (a for nest in run for a in addresses(nest) if a.array in passed)
+            if any(a.lookups or a.strides[0] * turns != size_of(a.array) for a in shared):
+                return False
+        return True
+
+    found: list[list[Nest]] = []
+    for nest in nests:
+        run = [*found[-1], nest] if found else []
+        alike = run and all(_most_blocks(n) > 1 and n.sizes[0] == nest.sizes[0] for n in (nest, run[0]))
+        if alike and are_independent(run):
+            found[-1] = run
+        else:
+            found.append([nest])
+    return [Run(run, _block(run)) for run in found]

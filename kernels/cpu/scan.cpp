@@ -11,6 +11,8 @@ namespace {
 
 using namespace stages;
 
+constexpr int64_t LARGE_STATE = 4096;  // floats
+
 struct Call {
     Sequence sequence;
     int64_t poisoned;
@@ -18,7 +20,7 @@ struct Call {
     List<Product> products;
     List<Stage> stages;
     Range recurrent;  // the stages that run step by step
-    int64_t S0, S1, inputs, wide;
+    int64_t S0, S1, inputs, row_threads;
 
     float* input(int64_t i) const { return slots[slots.size - 2 * inputs + i].data; }
     float* gradient(int64_t i) const { return input(inputs + i); }
@@ -29,7 +31,7 @@ struct Call {
     }
 
     CellSize size() const {
-        CellSize size{0, 0, slots[GRADS].width, 16 * (slots[KEPT].width + slots[LOCAL].width), bool(wide)};
+        CellSize size{0, 0, slots[GRADS].width, 16 * (slots[KEPT].width + slots[LOCAL].width), row_threads};
         for (int64_t i = 0; i < products.size; ++i) {
             size.weights += products[i].N * products[i].K;
             if (is_recurrent(i)) size.recurrent_weights += products[i].N * products[i].K;
@@ -38,7 +40,7 @@ struct Call {
         // But each group has its own sums of the shared inputs' gradients.
         int64_t shared = 0;
         for (const Slot& slot : slots) shared += slot.kind == SHARED ? slot.width : 0;
-        size.by_rows = wide && !size.weights && shared <= 4 * slots[KEPT].width;
+        size.by_rows = !size.weights && slots[KEPT].width >= LARGE_STATE && shared <= 4 * slots[KEPT].width;
         return size;
     }
 };
@@ -77,7 +79,7 @@ class CompiledPass : public Pass {
         dsource = loop.chunks(widest_source);
     }
 
-    bool shares_its_work() const override { return call.wide || schedule.B > 1; }
+    bool shares_its_work() const override { return call.row_threads > 1 || schedule.B > 1; }
 
     void before(const Span& chunk) override {
         if (!backward) multiply_sources(chunk);
@@ -113,7 +115,7 @@ class CompiledPass : public Pass {
         for (int64_t number = numbers.begin; number < numbers.end; ++number) {
             const Stage& stage = call.stages[number];
             if (!stage.run) multiply(stage.product, span);
-            else if (call.wide && 2 * live <= parts) run(stage, span, {0, 1}, share_blocks);
+            else if (2 * live <= std::min(parts, call.row_threads)) run(stage, span, {0, 1}, share_blocks);
             else in_parts(std::min(parts, live), [&](Part part) { run(stage, span, part, nullptr); });
         }
     }

@@ -71,7 +71,7 @@ def _fixed_words(layout: Layout, backward: bool) -> tuple["array[int]", bytes, A
     recurrent = layout.recurrent[backward]
     words = [len(blank) // 3, products.buffer_info()[0], len(layout.products)]
     words += stages.buffer_info()[0], len(stages) // 2, recurrent.start, recurrent.stop
-    words += *layout.S, len(layout.inputs), layout.wide
+    words += *layout.S, len(layout.inputs), layout.row_threads
     return blank, array("q", words).tobytes(), (products, stages)
 
 

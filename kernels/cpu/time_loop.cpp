@@ -10,7 +10,7 @@ int64_t count_groups(const Sequence& n, const CellSize& cell, int threads) {
     // A thread with few rows of a large layer, or one step, would wait for the weights, all of which it must read.
     const bool large = cell.recurrent_weights >= (n.format == INT8 ? 1 << 19 : 1 << 17);
     if (large && (n.B < 12 * threads || n.T == 1)) return 1;
-    if (cell.wide && 2 * n.B <= threads) return 1;
+    if (2 * n.B <= std::min<int64_t>(threads, cell.row_threads)) return 1;
     return cell.by_rows ? n.B : std::min<int64_t>(threads, n.B);
 }
 
@@ -48,7 +48,7 @@ const Weight& TimeLoop::add_weight(const Matrix& m) {
     const PackedWeight::Use use = sequence.backward ? PackedWeight::BACKWARD : PackedWeight::FORWARD;
     const Usage usage{sequence.format, use, schedule.tokens, products, threads, shares_steps()};
     entries.push_back({{scratch, m.weight, m.shape, usage}, {scratch, m.gradient, m.shape, copies}, m.x, m.dy});
-    shares_products |= m.rate == EACH_STEP && entries.back().weight.repays_a_kept_team();
+    shares_products |= m.rate == EACH_STEP && entries.back().weight.repays_a_team();
     return entries.back().weight;
 }
 

@@ -28,7 +28,7 @@ struct CellSize {
     int64_t weights, recurrent_weights;  // in all of its products, and in those that each step waits for
     int64_t grads;                       // the floats of their gradients, for one token
     int64_t other_work = 0;              // for one token, counted in multiply-adds
-    bool wide = false;                   // whether threads can share that work within one row
+    int64_t row_threads = 1;             // that can share that work within one row, with a gain
     bool by_rows = false;                // whether each row is best taken through all steps alone
 };
 

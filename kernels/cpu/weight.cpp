@@ -33,13 +33,10 @@ bool repays_packing(WeightShape shape, Usage usage) {
 
 int64_t strip_size(WeightShape shape) { return Right::packed_at(nullptr, shape.columns, STRIP).size(); }
 
-// The threads that a product repays. One that has to be started takes a microsecond or two, and one that is
-// kept at hand far less. A product of fewer rows takes as long as one of three.
-int64_t threads_repaid(int64_t rows, WeightShape shape, Usage usage, bool kept) {
-    if (!usage.by_units) return 1;
+// Handing a thread its part takes about a microsecond. A product of fewer rows takes as long as one of three.
+int64_t threads_repaid(int64_t rows, WeightShape shape, Usage usage) {
     const int64_t work = std::max<int64_t>(rows, 3) * shape.padded_rows() * shape.columns;
-    const int64_t least = (usage.format == INT8 ? 350'000 : 150'000) / (kept ? 2 : 1);
-    return std::min<int64_t>(usage.threads, work / least);
+    return usage.by_units ? std::min<int64_t>(usage.threads, work / (usage.format == INT8 ? 350'000 : 150'000)) : 1;
 }
 
 struct FreezeCall {
@@ -88,12 +85,12 @@ Weight::Weight(Scratch& scratch, const float* weight, WeightShape shape, Usage u
     if (usage.format == BFLOAT16 || usage.format == INT8) spare = {scratch.take(usage.threads * NARROWED_ROWS * width), width};
 }
 
-bool Weight::repays_a_kept_team() const {
-    return weight && usage.products > 0 && threads_repaid(usage.rows / usage.products, shape, usage, true) > 1;
+bool Weight::repays_a_team() const {
+    return weight && usage.products > 0 && threads_repaid(usage.rows / usage.products, shape, usage) > 1;
 }
 
 void Weight::multiply(int64_t rows, Rows a, Rows out, Start start, int64_t step) const {
-    in_parts(threads_repaid(rows, shape, usage, kept_team), [=](Part part) {
+    in_parts(threads_repaid(rows, shape, usage), [=](Part part) {
         const Range mine = part.of(columns, packed ? right.width * LANES : right.data || strips.data ? 4 * LINE : LINE);
         if (mine.size()) multiply(rows, a, out, start, mine, step % 2);
     });

@@ -20,7 +20,7 @@ class Weight {
     Weight(Scratch& scratch, const float* weight, WeightShape shape, Usage usage);
     explicit operator bool() const { return weight; }
 
-    bool repays_a_kept_team() const;  // at each product
+    bool repays_a_team() const;  // at each product
     bool needs_packing() const { return bool(packed); }
     void pack() const { packed.pack(); }  // by the whole team
 

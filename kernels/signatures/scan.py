@@ -69,7 +69,7 @@ class Layout:
     backward: tuple[int | None, ...]
     # Of each pass, the stages that must run step by step. Those before and after may take many steps at once.
     recurrent: tuple[range, range]
-    wide: bool  # whether some stage has a loop that threads can share
+    row_threads: int  # how many threads gain by sharing the stages of one row
 
 
 class Call(NamedTuple):

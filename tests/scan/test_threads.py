@@ -9,6 +9,7 @@ from torch.nn import LayerNorm, Linear, LSTMCell, Parameter
 
 from bench.measure import threads
 from rnnlg_cuda import nn, ops
+from rnnlg_cuda.scan.planning import blocks
 from tests.support.scan import Cell, check, flat, randomised
 
 INPUT = 7
@@ -56,7 +57,8 @@ def arguments(name, T, B):
 
 
 @pytest.fixture(autouse=True)
-def fused_with_poisoned_memory():
+def fused_with_poisoned_memory(monkeypatch):
+    monkeypatch.setattr(blocks, "THREAD_WORK", 1)  # so that cells of a testable size are shared
     torch.use_deterministic_algorithms(True, warn_only=True)
     with ops.use_backend("fused"):
         yield

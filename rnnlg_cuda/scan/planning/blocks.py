@@ -17,6 +17,7 @@ BLOCK_WORK, BLOCK_TERMS = (
     32,
 )  # the fewest operations in a block, and the fewest terms of each of its sums
 MOST_BLOCKS, MOST_PARTIAL_SUMS = 64, 16384
+THREAD_WORK = 160_000  # the operations that repay handing a thread its blocks
 
 
 class Run(NamedTuple):
@@ -38,9 +39,12 @@ def _most_blocks(nest: Nest) -> int:
     return min(nest.sizes[0] // BLOCK_TERMS, MOST_PARTIAL_SUMS // width)
 
 
+def _work(nests: Sequence[Nest]) -> int:
+    return sum(nest.size * (len(nest.values) + len(nest.stores)) for nest in nests)
+
+
 def _block(nests: Sequence[Nest]) -> int | None:
-    work = sum(nest.size * (len(nest.values) + len(nest.stores)) for nest in nests)
-    count = min(work // BLOCK_WORK, MOST_BLOCKS, *map(_most_blocks, nests))
+    count = min(_work(nests) // BLOCK_WORK, MOST_BLOCKS, *map(_most_blocks, nests))
     if count < 2:
         return None
     length = math.ceil(nests[0].sizes[0] / 2 ** int(math.log2(count)))
@@ -72,3 +76,9 @@ def runs(nests: Sequence[Nest], size_of: Callable[[Hashable], int]) -> list[Run]
         else:
             found.append([nest])
     return [Run(run, _block(run)) for run in found]
+
+
+def threads_repaid(step: Sequence[Run]) -> int:
+    """All of a step's runs are shared or none, so that a block's arrays stay in one thread's cache."""
+    work = [_work(run.nests) for run in step if run.block]
+    return max(sum(work) // (len(work) * THREAD_WORK), 1) if work else 1

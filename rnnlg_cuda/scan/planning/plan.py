@@ -23,7 +23,7 @@ from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.derivatives import gradients, users
 from rnnlg_cuda.scan.graph.nodes import FLOAT, INT, Node
 from rnnlg_cuda.scan.graph.rows import OneRow
-from rnnlg_cuda.scan.planning.blocks import runs
+from rnnlg_cuda.scan.planning.blocks import runs, threads_repaid
 from rnnlg_cuda.scan.planning.nests import LINE, Nest, Task, nest_of
 from rnnlg_cuda.scan.planning.stages import Stage, Work, as_stages, in_phases, work_of
 from rnnlg_cuda.scan.sizes import SOURCES, Values, concrete, evaluate, varies
@@ -92,7 +92,7 @@ class Plan:
         self.recurrent = forward_steps, backward_steps
         self._place(early)
         loops = [stage for stage in self.forward + self.backward if isinstance(stage, list)]
-        self.wide = any(run.block for stage in loops for run in runs(stage, self.size_of))
+        self.row_threads = threads_repaid([run for stage in loops for run in runs(stage, self.size_of)])
 
     def _given(self) -> set[Node]:
         """What PyTorch computes: inputs, look-ups by x, and the products that the back end leaves to it."""
@@ -305,5 +305,5 @@ class Plan:
             steps(self.forward),
             steps(self.backward),
             self.recurrent,
-            self.wide,
+            self.row_threads,
         )

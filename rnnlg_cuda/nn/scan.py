@@ -1,21 +1,20 @@
 """Runs any cell over a sequence, in one fused kernel."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rnnlg_cuda.errors import BackendError
-from rnnlg_cuda.kernels.gpu import trials
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
-from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.ops import backends, modes, plans
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
-from rnnlg_cuda.scan import first_use, loop, trees
-from rnnlg_cuda.scan.arguments import Arguments, Found
+from rnnlg_cuda.ops.torch_private import lacking
+from rnnlg_cuda.scan import loop, trees
+from rnnlg_cuda.scan.arguments import Arguments, describe
 from rnnlg_cuda.scan.compiler import Compiler
-from rnnlg_cuda.scan.execution import conditions
+from rnnlg_cuda.scan.execution import fused, stopping
 from rnnlg_cuda.scan.explain import explain
 
 
@@ -60,7 +59,8 @@ class Scan(Freezable):
         lengths: Lengths = None,
         resets: Tensor | None = None,
         steps: int | None = None,
-    ) -> tuple[Any, Any]:
+        until: stopping.Until | None = None,
+    ) -> tuple[Any, ...]:
         """
         Args:
             x: tensors (T,B,·), or None.
@@ -69,158 +69,57 @@ class Scan(Freezable):
             lengths: (B). A row stops at its own length, and the output is zero past it.
             resets: (T,B) booleans. A row's state is zeroed before a step that is marked.
             steps: T, if there is no x.
+            until: takes a step's output and new state, and says for which rows that step was the last.
 
         Returns:
-            The output (T,B,·), and each row's last state.
+            The output (T,B,·) and each row's last state. With `until`, also the lengths (B).
         """
         if self._frozen is not None and self._needs_guard():
-            return self._refusing_to_train(x, state, *context, lengths=lengths, resets=resets, steps=steps)
-        x, state, T, like = self._checked(x, state, steps)
-        order = loop.Order(T, self.reverse, *self._per_row(lengths, resets, T, like))
-        if order.lengths is not None and context and not isinstance(self, BuiltInScan):
-            context = loop.without_empty_rows(context, order.lengths)
-        if not torch.compiler.is_compiling():
-            output, last, cause = modes.out_of_dynamos_sight(self._run, x, state, context, order)
-        elif _may_fuse(trees.tensors_in((state, x, context))):
-            from rnnlg_cuda.scan.execution import compiled
+            named = {"lengths": lengths, "resets": resets, "steps": steps, "until": until}
+            return self._refusing_to_train(x, state, *context, **named)
+        if until is not None and (self.reverse or resets is not None):
+            raise ValueError("until cannot be combined with reverse or resets")
+        run = self._run if until is None or not torch.compiler.is_compiling() else _uncompiled(self._run)
+        plan, given = self._plan(x, state, context, steps, until)
+        results = run(plan, given, self._order(given, lengths, resets))
+        return (_turned(results[0]), *results[1:]) if self.batch_first else results
 
-            output, last, cause = compiled.run(self.cell, x, state, context, self.emit, order)
-        else:
-            output, last, cause = *self._loop(x, state, context, order), None
-        if cause is not None:
-            refuse(getattr(self.cell, "__name__", type(self.cell).__name__), cause)
-        return _turned(output) if self.batch_first else output, last
-
-    def explain(self, x: Any, state: Any = None, *context: Any, steps: int | None = None) -> str:
+    def explain(
+        self, x: Any, state: Any = None, *context: Any, steps: int | None = None, until: Any = None
+    ) -> str:
         """What a call with these arguments does ahead of the loop and in it, or why it is not fused."""
-        x, state, T, like = self._checked(x, state, steps)
-        try:
-            backends.fused_operand_dtype("fused", like.device, _precision(trees.tensors_in(state)))
-        except BackendError as error:
-            return f"A Python loop, with {error}"
-        found = self._compiler.find(self._arguments(x, state, context, T), _is_lowered(like), patient=True)
-        if isinstance(found, str):
-            return f"A Python loop, because {found}"
-        drawback = backends.mode != "fused" and found.kernel.drawback(found.sizes, len(like))
-        return f"A Python loop, because {drawback}" if drawback else explain(found.kernel)
+        plan, given = self._plan(x, state, context, steps, until)
+        if plan.route == "plain":
+            return f"A Python loop, because {plan.reason}"
+        found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), patient=True)
+        cause = found if isinstance(found, str) else fused.obstacle(found, given, loop.Order(given.T))
+        return f"A Python loop, because {cause}" if cause or isinstance(found, str) else explain(found.kernel)
 
-    def _arguments(self, x: Any, state: Any, context: Any, T: int) -> Arguments:
-        tensors: list[Tensor] = []
-        x_form, xs = trees.form(x, tensors), len(tensors)
-        state_form, states = trees.form(state, tensors), len(tensors) - xs
-        form = x_form, state_form, trees.form(context, tensors)
-        shapes = *[t.shape[1:] for t in tensors[:xs]], *[t.shape for t in tensors[xs:]]
-        scope = {"cell": self.cell, "x": x, "state": state, "context": context, "emit": self.emit}
-        return Arguments(scope, form, tensors, shapes, xs, states, T)
-
-    def _run(self, x: Any, state: Any, context: Any, order: loop.Order) -> tuple[Any, Any, str | None]:
-        """The output, the last state, and why the loop ran in a kernel's place, if it did."""
-        given, cause = self._arguments(x, state, context, order.T), None
-        if _may_fuse(
-            given.tensors[given.xs :] + given.tensors[: given.xs], given.states
-        ) and not loop.is_empty(order):
-            autocast = _is_lowered(given.tensors[0])
-            found = self._compiler.find(given, autocast, patient=backends.mode == "fused")
-            if not isinstance(found, str):
-                results = (self._ending_in_python if found.overwrites else self._fused)(found, given, order)
-                if not isinstance(results, str):
-                    output, last = results
-                    return (
-                        output,
-                        last if found.latest is None else trees.ordered_like(last, found.latest),
-                        None,
-                    )
-                found = results
-            if backends.mode == "fused":  # before the loop changes anything
-                refuse(getattr(self.cell, "__name__", type(self.cell).__name__), found)
-            cause = found
-        return *self._loop(x, state, context, order), cause
-
-    def _fused(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
-        kernel, sizes, like = found.kernel, found.sizes, given.tensors[given.xs]
-        if backends.mode != "fused" and (drawback := kernel.drawback(sizes, len(like))):
-            return drawback
-        if found.last is not None and trials.capturing(like.device):
-            return "a CUDA graph cannot capture a number in its state. To fuse it, keep that in a tensor"
-
-        def run(path: list[Tensor]) -> Sequence[Tensor] | str:
-            call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, self._frozen)
-            return first_use.fault(kernel, call, sizes) or kernel(call, sizes)
-
-        with torch.autocast(like.device.type, enabled=False) if _is_lowered(like) else nullcontext():
-            results = (
-                conditions.settled(kernel, run, sizes, order, like) if kernel.graph.conditions else run([])
-            )
-        if isinstance(results, str):
-            return results
-        kernel.check(results)
-        return _nested(results, found, given)
-
-    def _ending_in_python(self, found: Found, given: Arguments, order: loop.Order) -> tuple[Any, Any] | str:
-        """The cell's own last step leaves its attributes as the whole loop would."""
-        cell, x, state, context, emit = given.scope.values()
-        if (
-            found.last is not None and order.lengths is not None
-        ):  # the rows' last steps would each need their own
-            return "it sets attributes and has a number in its state. To fuse it, keep that in a tensor"
-        steps = loop.Loop(given.tensors[: given.xs], trees.leaves(state), order)
-        if order.T > 1:
-            xs, first, fewer = steps.all_but_the_last()
-            tensors = [*xs, *trees.tensors_in(first), *found.tensors[given.xs + given.states :]]
-            if isinstance(results := self._fused(found._replace(tensors=tensors), given, fewer), str):
-                return results
-            steps.resume(trees.tensors_in(results[0]), trees.leaves(results[1]))
-        return loop.run(cell, x, state, context, emit, steps)
-
-    def _loop(self, x: Any, state: Any, context: Any, order: loop.Order) -> tuple[Any, Any]:
-        steps = loop.Loop(trees.tensors_in(x), trees.leaves(state), order)
-        return loop.run(self.cell, x, state, context, self.emit, steps)
-
-    def _refusing_to_train(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        """As `_guarded`, for any nesting."""
-        results: list[Any] = []
-
-        def flat(_: Scan, *given: Any) -> list[Tensor]:
-            results.append(Scan.forward(self, *arguments, **named))
-            return trees.tensors_in(results)
-
-        unseen = torch.empty(
-            0, requires_grad=not isinstance(self.cell, torch.nn.Module)
-        )  # a function's weights
-        tensors = self._guarded(flat, unseen, *trees.tensors_in(arguments))
-        return trees.with_tensors(results[0], iter(tensors))
-
-    def _matrices(self) -> Matrices:
-        return {}  # only compiling shows which they are, so they are packed at the first call
-
-    def _checked(self, x: Any, state: Any, steps: int | None) -> tuple[Any, Any, int, Tensor]:
-        """x as (T,B,·), the state, T, and a tensor with B rows."""
-        xs, axes = trees.tensors_in(x), "B,T" if self.batch_first else "T,B"
-        if x is None and (not isinstance(steps, int) or steps < 1):
-            raise ValueError(f"with no input, steps must be at least 1, got {steps}")
-        if x is not None:
-            shapes = [t.shape[:2] for t in xs]
-            if not xs or len(shapes[0]) < 2 or shapes[0][self.batch_first] == 0 or shapes[1:] != shapes[:-1]:
-                raise ValueError(
-                    f"the input must be ({axes},·) with at least one step, got {trees.described(x)}"
-                )
-            if steps is not None and steps != shapes[0][self.batch_first]:
-                raise ValueError(f"steps is {steps}, but the input has {shapes[0][self.batch_first]}")
-            if self.batch_first:
-                x = _turned(x)
-                xs = trees.tensors_in(x)
+    def _plan(
+        self, x: Any, state: Any, context: Any, steps: int | None, until: stopping.Until | None
+    ) -> tuple[plans.Plan, Arguments]:
+        """Whether a kernel may run, and the arguments as the compiler takes them."""
+        cell, emit = self.cell, self.emit
+        if self.batch_first:
+            x = _turned(x)
         if state is None:
-            state = initial_state(self.cell, trees.with_tensors(x, iter([t[0] for t in xs])))
-        tensors = [t for t in trees.tensors_in(state) if t.dim()]
-        B = xs[0].shape[1] if xs else tensors[0].shape[0] if tensors else "B"
-        if not tensors or any([t.shape[0] != B for t in tensors]):  # noqa: C419
-            raise ValueError(
-                f"the state must be one or more tensors with {B} rows, got {trees.described(state)}"
-            )
-        return x, state, xs[0].shape[0] if xs else steps or 0, tensors[0]
+            _length(x, steps, self.batch_first)
+            state = initial_state(cell, trees.with_tensors(x, iter([t[0] for t in trees.tensors_in(x)])))
+        if until is not None:
+            _check_rows(x, state)
+            cell, state, emit = stopping.Stopping(cell, emit, until), stopping.first_state(state), 0
+        tensors: list[Any] = []
+        form = trees.form((x, state, context), tensors)
+        key = Scan, form, steps, type(steps)
+        plan = plans.cached(key, tensors or [None], _decide, x, state, context, steps, self.batch_first)
+        scope = {"cell": cell, "x": x, "state": state, "context": context, "emit": emit}
+        return plan, Arguments(scope, form, tensors, *plan.run)
 
-    def _per_row(self, lengths: Lengths, resets: Tensor | None, T: int, like: Tensor) -> tuple[Any, Any]:
-        B, lengths = like.shape[0], as_lengths(lengths, T, like.device)
+    def _order(self, given: Arguments, lengths: Lengths, resets: Tensor | None) -> loop.Order:
+        if lengths is None and resets is None:
+            return loop.Order(given.T, self.reverse)
+        T, B, device = given.T, given.B, given.tensors[given.xs].device
+        lengths = as_lengths(lengths, T, device)
         if lengths is not None and lengths.shape != (B,):
             raise ValueError(f"lengths must have the shape ({B},), got {tuple(lengths.shape)}")
         if resets is not None:
@@ -229,8 +128,55 @@ class Scan(Freezable):
                 raise ValueError(
                     f"resets must be booleans of the shape {shape}, got {resets.dtype} {tuple(resets.shape)}"
                 )
-            resets = (resets.T if self.batch_first else resets).to(like.device)
-        return lengths, resets
+            resets = (resets.T if self.batch_first else resets).to(device)
+        return loop.Order(T, self.reverse, lengths, resets)
+
+    def _run(self, plan: plans.Plan, given: Arguments, order: loop.Order) -> tuple[Any, ...]:
+        cell, x, state, context, emit = given.scope.values()
+        if order.lengths is not None and context and not isinstance(self, BuiltInScan):
+            context = loop.without_empty_rows(context, order.lengths)
+            given = describe(cell, x, state, context, emit, order.T)
+        stops_early, results = isinstance(cell, stopping.Stopping), None
+        if plan.route == "operator" and not stops_early:
+            from rnnlg_cuda.scan.execution import compiled
+
+            results, cause = compiled.run(cell, x, state, context, emit, order)
+            if cause is not None:
+                refuse(self._name(), cause)
+        elif plan.route != "plain" and not loop.is_empty(order):
+            results = modes.out_of_dynamos_sight(self._fused, given, order)
+        if results is None:
+            steps = loop.Loop(trees.tensors_in(x), trees.leaves(state), order, stops_early)
+            results = loop.run(cell, x, state, context, emit, steps)
+        return stopping.unwrapped(*results) if stops_early else results
+
+    def _fused(self, given: Arguments, order: loop.Order) -> tuple[Any, Any] | None:
+        """None, after a warning, if the loop has to run."""
+        found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), backends.mode == "fused")
+        results = found if isinstance(found, str) else fused.run(found, given, order, self._frozen)
+        if isinstance(results, str):
+            refuse(self._name(), results)
+            return None
+        return results
+
+    def _name(self) -> str:
+        return getattr(self.cell, "__name__", type(self.cell).__name__)
+
+    def _refusing_to_train(self, *arguments: Any, **named: Any) -> tuple[Any, ...]:
+        """As `_guarded`, for any nesting."""
+        results: list[Any] = []
+
+        def flat(_: Scan, *given: Any) -> list[Tensor]:
+            results.append(Scan.forward(self, *arguments, **named))
+            return trees.tensors_in(results)
+
+        # It stands for a function's weights, which `parameters()` does not find.
+        unseen = torch.empty(0, requires_grad=not isinstance(self.cell, torch.nn.Module))
+        tensors = self._guarded(flat, unseen, *trees.tensors_in(arguments))
+        return trees.with_tensors(results[0], iter(tensors))
+
+    def _matrices(self) -> Matrices:
+        return {}  # only compiling shows which they are, so they are packed at the first call
 
 
 class BuiltInScan(Scan):
@@ -256,44 +202,60 @@ def initial_state(cell: Any, x: Any) -> Any:
 
 
 def _turned(tree: Any) -> Any:
-    return trees.with_tensors(tree, iter([t.transpose(0, 1) for t in trees.tensors_in(tree)]))
+    tensors = [t.transpose(0, 1) if t.dim() > 1 else t for t in trees.tensors_in(tree)]
+    return trees.with_tensors(tree, iter(tensors))
 
 
-def _nested(results: Sequence[Tensor], found: Found, given: Arguments) -> tuple[Any, Any]:
-    state, first = given.scope["state"], given.tensors[given.xs : given.xs + given.states]
-    tensors = iter(loop.converted(results, found.output_dtypes, first))
-    output = trees.from_outline(found.outline, tensors)
-    if found.last is None:
-        return output, trees.with_tensors(state, tensors)
-    numbers = iter(found.last)
-    old = trees.leaves(state)
-    new = [next(tensors) if isinstance(leaf, Tensor) else next(numbers) for leaf in old]
-    return output, trees.rebuilt(state, iter([a if b is None else b for a, b in zip(old, new, strict=True)]))
+def _length(x: Any, steps: int | None, batch_first: bool) -> int:
+    """T, of an x that has been turned to (T,B,·)."""
+    if x is None:
+        if not isinstance(steps, int) or steps < 1:
+            raise ValueError(f"with no input, steps must be at least 1, got {steps}")
+        return steps
+    shapes = [t.shape[:2] for t in trees.tensors_in(x)]
+    if not shapes or len(shapes[0]) < 2 or shapes[0][0] == 0 or shapes[1:] != shapes[:-1]:
+        axes, given = ("B,T", _turned(x)) if batch_first else ("T,B", x)
+        raise ValueError(f"the input must be ({axes},·) with at least one step, got {trees.described(given)}")
+    if steps is not None and steps != shapes[0][0]:
+        raise ValueError(f"steps is {steps}, but the input has {shapes[0][0]}")
+    return shapes[0][0]
+
+
+def _check_rows(x: Any, state: Any) -> None:
+    rows = [t.shape[0] for t in trees.tensors_in(state) if t.dim()]
+    known = [t.shape[1] for t in trees.tensors_in(x) if t.dim() > 1] or rows or ["B"]
+    if not rows or rows != known[:1] * len(rows):
+        raise ValueError(
+            f"the state must be one or more tensors with {known[0]} rows, got {trees.described(state)}"
+        )
+
+
+def _decide(x: Any, state: Any, context: Any, steps: int | None, batch_first: bool) -> plans.Plan:
+    """Checks the arguments too. The plan keeps what `Arguments` knows of their sizes."""
+    T = _length(x, steps, batch_first)
+    _check_rows(x, state)
+    given = describe(None, x, state, context, 0, T)
+    floats = [t.dtype for t in trees.tensors_in(state) if t.is_floating_point()]
+    if torch.compiler.is_exporting():
+        plan = plans.plain("an exported graph has to run without this process's kernels")
+    elif torch.compiler.is_compiling() and (missing := lacking("dynamo")):
+        plan = plans.plain(missing)
+    else:
+        tensors = given.tensors[given.xs :] + given.tensors[: given.xs]  # the state gives the device
+        plan = plans.decide(tensors, floats[0] if floats else torch.float32, optional=True)
+    sizes = given.shapes, given.xs, given.states, T
+    return plans.Plan(plan.route, plan.what, plan.reason, plan.operand, sizes)
+
+
+def _uncompiled(run: Callable[..., Any]) -> Any:
+    """The number of steps depends on values, so `torch.compile` has to break its graph here."""
+    return torch.compiler.disable(run)
 
 
 def refuse(name: str, cause: str) -> None:
-    if backends.mode == "fused":
+    if backends.current_mode() == "fused":
         raise BackendError(f"{name} cannot be fused, because {cause}")
     backends.warn_once(f"{name} runs as a Python loop, because {cause}")
 
 
 refuse._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def _is_lowered(like: Tensor) -> bool:
-    return torch.is_autocast_enabled("cuda" if like.is_cuda else "cpu")
-
-
-def _precision(state: Sequence[Tensor]) -> torch.dtype:
-    floats = [t.dtype for t in state if t.is_floating_point()]
-    return floats[0] if floats else torch.float32
-
-
-def _may_fuse(tensors: Sequence[Tensor], states: int | None = None) -> bool:
-    """The state's tensors come first. An exported graph has to run where our handles mean nothing."""
-    if torch.compiler.is_exporting() or modes.unserved(tensors) or any([t.numel() == 0 for t in tensors]):  # noqa: C419
-        return False
-    return (
-        backends.fused_operand_dtype(backends.mode, tensors[0].device, _precision(tensors[:states]))
-        is not None
-    )

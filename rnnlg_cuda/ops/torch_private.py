@@ -112,9 +112,17 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(name)
 
 
-@cache
 def lacking(group: str) -> str | None:
     """Says which name of the group is missing, if one is."""
+    return _first_missing(group)
+
+
+# All that `torch.compiler.assume_constant_result` does, without its second-long import of Dynamo.
+lacking._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _first_missing(group: str) -> str | None:
     for place in GROUPS[group].values():
         if _find(place) is Missing:
             return f"torch {torch.__version__} has no {place.replace(':', '.')}"

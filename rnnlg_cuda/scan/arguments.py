@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.scan import trees
 from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.sizes import Values
 
@@ -20,6 +21,23 @@ class Arguments(NamedTuple):
     xs: int
     states: int
     T: int
+
+    @property
+    def B(self) -> int:
+        return (
+            self.tensors[0].shape[1]
+            if self.xs
+            else max([shape[:1] for shape in self.shapes[: self.states]])[0]
+        )
+
+
+def describe(cell: Any, x: Any, state: Any, context: Any, emit: Any, T: int) -> Arguments:
+    tensors: list[Tensor] = []
+    form = trees.form((x, state, context), tensors)
+    xs, states = len(trees.tensors_in(x)), len(trees.tensors_in(state))
+    shapes = *[t.shape[1:] for t in tensors[:xs]], *[t.shape for t in tensors[xs:]]
+    scope = {"cell": cell, "x": x, "state": state, "context": context, "emit": emit}
+    return Arguments(scope, form, tensors, shapes, xs, states, T)
 
 
 class Found(NamedTuple):

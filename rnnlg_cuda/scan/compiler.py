@@ -68,6 +68,8 @@ class Compiler:
             self._readers[kind, given.shapes] = readers
         for read in readers:
             if (found := read(given)) is not None:
+                if read is not readers[0]:  # the next call is likely to be like this one
+                    self._readers[kind, given.shapes] = sorted(readers, key=lambda other: other is not read)
                 self._traces = 0
                 return found
         with _collector_paused():

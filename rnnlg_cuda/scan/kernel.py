@@ -74,11 +74,17 @@ class Kernel:
             self._layouts[key] = self.plan.layout(self.source, sizes)
         return self._layouts[key]
 
+    def work(self, sizes: Values) -> int:
+        """Roughly, in multiply-adds, what one row's step takes."""
+        layout = self.layout(sizes)
+        elements = sum(layout.areas) + sum(layout.states)
+        return sum([p.N * p.K for p in layout.products]) + 2 * WORTH_AN_ELEMENT * elements
+
     def drawback(self, sizes: Values, B: int) -> str | None:
         """Why the loop is the faster at these sizes, if it is. No timing decides, so results repeat."""
         if self.launcher.too_large(self.layout(sizes), B):
             return "its weights are too large for a kernel that reads them again for each row"
-        excess = sum(count * evaluate(size, sizes) for size, count in self._excess)
+        excess = sum([count * evaluate(size, sizes) for size, count in self._excess])
         if B * excess > WORTH_A_CALL * len(self.lowered.template.operations):
             return "most of its time goes to convolutions or products of matrices, at which torch is faster"
         return None
@@ -103,9 +109,9 @@ class Kernel:
         packing = frozen is not None and self.launcher.OWN_PRODUCTS
         packed, watches = self._packed.current(frozen, tensors) if frozen and packing else ({}, None)
         unwanted = self._packed.only_packed if packed else ()
-        taken = set(numbers[-1].tolist()) if self.lowered.read else set()
+        taken = set(numbers[-1].tolist()) if self.lowered.read else ()
         made = self.inputs(tensors, numbers, sizes, order, unwanted=unwanted, taken=taken)
-        state = [s.contiguous() for s in self.inputs.state(tensors)]
+        state = self.inputs.state(tensors)
         if self._ahead:
             given = {x: shaped(x, tensor, sizes, len(state[0])) for x, tensor in made.items()}
             found = interpret(self._ahead, given, sizes, state[0].new_empty(0, dtype=torch.float32))

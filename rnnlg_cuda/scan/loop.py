@@ -63,9 +63,14 @@ def _resized(old: Any, new: Any) -> bool:
     return isinstance(old, Tensor) and not (isinstance(new, Tensor) and new.shape == old.shape)
 
 
-def _rows(chosen: Tensor, yes: Tensor, no: Any) -> Tensor:
+def by_row(chosen: Tensor, yes: Tensor, no: Any) -> Tensor:
     mask = chosen.reshape(chosen.shape + (1,) * (yes.dim() - chosen.dim()))
     return torch.where(mask, yes, yes.new_zeros(()) if no is None else no)
+
+
+def kept(live: Tensor, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
+    """The new state's leaves, with the old one's rows where they are not `live`."""
+    return [by_row(live, a, b) if _has_rows(a) else a for a, b in zip(new, old, strict=True)]
 
 
 def _cut_off(leaf: Any) -> Any:
@@ -130,7 +135,7 @@ def without_empty_rows(context: Any, lengths: Tensor) -> Any:
         flat = t.flatten(1)
         is_a_mask = ((flat == 0) | (flat == 1)).all()  # a weight may have B rows by chance, and one of zeros
         blank = (is_a_mask & (flat == flat[:, :1]).all(1)) | flat.isnan().any(1) | flat.isinf().all(1)
-        return _rows(blank & (lengths == 0), t.index_select(0, lengths.argmax()[None]).expand_as(t), t)
+        return by_row(blank & (lengths == 0), t.index_select(0, lengths.argmax()[None]).expand_as(t), t)
 
     return trees.with_tensors(context, iter([mended(t) for t in trees.tensors_in(context)]))
 
@@ -139,10 +144,13 @@ class Loop:
     """The caller passes `arguments()` to the cell and the outcome to `advance`, until it is `done`.
 
     With lengths, every row starts at the first turn, so a number in the state counts a row's own steps.
+    If it `stops_early`, the state's last tensor says which rows have.
     """
 
-    def __init__(self, xs: Sequence[Tensor], state: Sequence[Any], order: Order) -> None:
-        self.order, self.turn = order, 0
+    def __init__(
+        self, xs: Sequence[Tensor], state: Sequence[Any], order: Order, stops_early: bool = False
+    ) -> None:
+        self.order, self.turn, self.stops_early = order, 0, stops_early
         self.outputs: list[Sequence[Tensor]] = []
         self.given = self.last = list(state)
         self.xs, self.resets = list(xs), order.resets
@@ -158,18 +166,20 @@ class Loop:
         self.taken: Sequence[Tensor] | None = None  # the outputs of the steps that a kernel took
 
     def done(self) -> bool:
-        return self.turn >= self.order.T
+        if self.turn >= self.order.T or not (self.stops_early and self.turn):
+            return self.turn >= self.order.T
+        stopped = self.last[-1]
+        return bool((stopped if self.order.lengths is None else stopped | ~self.live[self.turn]).all())
 
     def arguments(self) -> tuple[list[Tensor], list[Any]]:
         t = self.order.T - 1 - self.turn if self.backwards else self.turn
-        if (
-            len(self.outputs) == 1
-        ):  # not sooner, since it fixes T in a compiled graph that may need one step only
+        # Not sooner, since it fixes T in a compiled graph that may need one step only.
+        if len(self.outputs) == 1:
             self.steps = [x.unbind() for x in self.xs]
         xs = [steps[t] for steps in self.steps] if self.outputs else [x[t] for x in self.xs]
         if self.resets is None:
             return xs, self.given
-        return xs, [_rows(self.resets[t] == 0, s, None) if _has_rows(s) else s for s in self.given]
+        return xs, [by_row(self.resets[t] == 0, s, None) if _has_rows(s) else s for s in self.given]
 
     def advance(self, outputs: Sequence[Tensor], new: Sequence[Any]) -> None:
         if is_empty(self.order):  # the step only showed the output's shape
@@ -186,12 +196,9 @@ class Loop:
         if self.order.lengths is None:
             self.given = self.last = list(new)
             return
-        self.last = self._kept(self.live[self.turn - 1 if self.taken is None else 0], new, self.last)
+        self.last = kept(self.live[self.turn - 1 if self.taken is None else 0], new, self.last)
         if not self.done():
-            self.given = self._kept(self.live[self.turn], new, self.given)
-
-    def _kept(self, live: Tensor, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
-        return [_rows(live, a, b) if _has_rows(a) else a for a, b in zip(new, old, strict=True)]
+            self.given = kept(self.live[self.turn], new, self.given)
 
     def all_but_the_last(self) -> tuple[list[Tensor], list[Any], Order]:
         """x, the state and the order of all but each row's last step, for a kernel to take. See `resume`."""
@@ -216,14 +223,14 @@ class Loop:
                 raise ValueError(f"with lengths, each of the cell's outputs must have {B} rows")
             if self.order.reverse:
                 outputs = [_taken(y, self.times, torch.arange(B, device=y.device)) for y in outputs]
-            outputs = [_rows(self.live, y, None) for y in outputs]
+            outputs = [by_row(self.live[: y.shape[0]], y, None) for y in outputs]
         return outputs, self.last
 
     def _joined(self, early: Tensor, last: Tensor) -> Tensor:
         whole = torch.cat([last, early] if self.backwards else [early, last])
         if self.order.lengths is None:
             return whole
-        return _rows(within(self.order.lengths - 1, self.order.T).T, whole, last)
+        return by_row(within(self.order.lengths - 1, self.order.T).T, whole, last)
 
 
 def run(
@@ -253,11 +260,16 @@ def run(
     return trees.with_tensors(output, iter(outputs)), nested(last)
 
 
+def is_autocast(like: Tensor) -> bool:
+    return torch.is_autocast_enabled("cuda" if like.is_cuda else "cpu")
+
+
 def converted(results: Any, output_dtypes: Sequence[torch.dtype], state: Sequence[Tensor]) -> list[Tensor]:
     """A kernel's outputs and last state, in the loop's dtypes. Under autocast a state stays in float32."""
-    dtypes, device = [*output_dtypes, *[s.dtype for s in state]], state[0].device.type
-    if torch.is_autocast_enabled(device):
-        lowered = [torch.get_autocast_dtype(device)] * len(output_dtypes) + [torch.float32] * len(state)
+    dtypes = [*output_dtypes, *[s.dtype for s in state]]
+    if is_autocast(state[0]):
+        narrow = torch.get_autocast_dtype(state[0].device.type)
+        lowered = [narrow] * len(output_dtypes) + [torch.float32] * len(state)
         dtypes = [low if own.is_floating_point else own for own, low in zip(dtypes, lowered, strict=True)]
     pairs = zip(results, dtypes, strict=False)
     return [

@@ -45,6 +45,8 @@ def form(tree: Any, tensors: list[Tensor]) -> Any:
     if isinstance(tree, Tensor):
         tensors.append(tree)
         return tree.dtype
+    if tree is None:
+        return None
     if isinstance(tree, tuple | list):
         return tuple([form(part, tensors) for part in tree])
     if (keys := _keys(tree)) is None:
@@ -79,7 +81,13 @@ def _like(tree: Any, keys: Any, parts: list[Any]) -> Any:
 
 def with_tensors(tree: Any, tensors: Iterator[Any]) -> Any:
     """`tree` with other tensors. Its other leaves stay."""
-    return rebuilt(tree, iter([next(tensors) if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)]))
+    if isinstance(tree, Tensor):
+        return next(tensors)
+    if type(tree) is tuple:  # the usual case, in fewer steps
+        return tuple([with_tensors(part, tensors) for part in tree])
+    if (keys := _keys(tree)) is None:
+        return tree
+    return _like(tree, keys, [with_tensors(_part(tree, key), tensors) for key in keys])
 
 
 def ordered_like(tree: Any, other: Any) -> Any:

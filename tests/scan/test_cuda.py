@@ -9,6 +9,7 @@ from bench.kernels import gpu_resources
 from rnnlg_cuda import BackendError, cells, nn, ops
 from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.cuda import launch
+from rnnlg_cuda.scan.arguments import describe
 from rnnlg_cuda.scan.loop import Order
 from tests.support import backends, card, emulation
 from tests.support.scan import Cell, check, flat, randomised, sources
@@ -139,7 +140,7 @@ def test_numbers_on_the_host_are_sent_to_the_card():
     x, h = torch.empty(3, 2, 4, device="meta"), torch.empty(2, 4, device="meta")
     with backends.activate("emulated"), mock.patch.dict(ops.backends.PACKAGES, meta=gpu.__name__):
         layer = nn.Scan(cell)
-        found = layer._compiler.find(layer._arguments(x, h, (torch.tensor(0.5),), 3), False)
+        found = layer._compiler.find(describe(layer.cell, x, h, (torch.tensor(0.5),), 0, 3), False)
     call = found.kernel.call(found.tensors, (), found.sizes, Order(3))
     assert [t.device.type for t in call.inputs] == ["meta"] * 3
 

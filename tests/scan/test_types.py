@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from rnnlg_cuda import nn, ops
+from rnnlg_cuda.scan.arguments import describe
 from tests.support.scan import Cell, check, flat
 
 INTEGERS = [
@@ -225,7 +226,7 @@ def test_indexing_takes_no_more_memory_than_its_result():
     table = torch.nn.Parameter(torch.randn(10_000, 500))
     layer = nn.Scan(Cell(step, table=table, order=torch.randperm(500)))
     x, state = torch.randint(10_000, (3, 2)), (torch.randn(2, 500), torch.tensor([5, 9_999]))
-    found = layer._compiler.find(layer._arguments(x, state, (), 3), False)
+    found = layer._compiler.find(describe(layer.cell, x, state, (), 0, 3), False)
     assert sum(found.kernel.layout(found.sizes).areas) < 20 * 500
     assert max(math.prod(nest.sizes) for nest in found.kernel.plan.nests(found.kernel.plan.backward)) == 500
     check(layer, x, state, tolerance=2e-4)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rnnlg_cuda import cells, nn
+from rnnlg_cuda.scan.arguments import describe
 from rnnlg_cuda.scan.graph import elementwise, lower
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.verify import Malformed, verify_graph
@@ -35,7 +36,7 @@ def test_an_ill_formed_node(node):
 def graph():
     layer, x = nn.Scan(cells.LayerNormLSTM(5, 7)), torch.zeros(2, 3, 5)
     return layer._compiler.find(
-        layer._arguments(x, layer.cell.initial_state(x[0]), (), 2), False
+        describe(layer.cell, x, layer.cell.initial_state(x[0]), (), 0, 2), False
     ).kernel.graph
 
 

@@ -27,7 +27,7 @@ def _wanting_a_gradient(leaf: Any) -> Any:
 
 
 def run(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, order: loop.Order) -> tuple[Any, ...]:
-    """The output, the last state, and why it is not fused, if it is not. `_fuse` reads the locals by name."""
+    """The results, and why they are the loop's, if they are. `_fuse` reads the locals by name."""
     xs, first = trees.tensors_in(x), trees.tensors_in(state)
     steps = loop.Loop(xs, trees.leaves(state), order)
     step, given = steps.arguments()
@@ -42,13 +42,9 @@ def run(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, order: loo
     outputs = loop.output_tensors(output)
     if isinstance(found, str):
         steps.advance(outputs, new)
-        return *loop.run(cell, x, state, context, emit, steps, output, returned), found
+        return loop.run(cell, x, state, context, emit, steps, output, returned), found
     results = loop.converted(found, [y.dtype for y in outputs], first)
-    return (
-        trees.with_tensors(output, iter(results)),
-        trees.with_tensors(state, iter(results[len(outputs) :])),
-        None,
-    )
+    return trees.with_tensors((output, state), iter(results)), None
 
 
 def _fuse(context: Any) -> None:

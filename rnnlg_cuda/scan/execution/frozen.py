@@ -34,7 +34,7 @@ class PackedWeights:
         self.weights = {x for x in inputs if x.kind == WEIGHT}
         self.watched = sorted(set[int]().union(*(sources[x] for x in self.weights)))
         self.steady = bool(self.watched) and self.watched[0] >= arguments
-        self.only_packed = self.weights.difference(ordered(ahead))
+        self.only_packed = frozenset(self.weights.difference(ordered(ahead)))
         self.beside = [
             x for x in inputs if x.kind != WEIGHT and sources.get(x, set()).intersection(self.watched)
         ]
@@ -58,4 +58,7 @@ class PackedWeights:
 
     def substituted(self, made: dict[Node, Tensor], packed: Packed) -> dict[Node, Tensor]:
         """The kernel's own look at a watched tensor must not pass for a write."""
-        return made | packed | {x: readable(made[x]).clone() for x in self.beside}
+        made.update(packed)
+        for x in self.beside:
+            made[x] = readable(made[x]).clone()
+        return made

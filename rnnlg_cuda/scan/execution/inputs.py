@@ -1,14 +1,14 @@
 """Makes the tensors that a graph reads: once a call, in plain PyTorch, with autograd."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.signatures.scan import ROW, SHARED, TOKEN, WEIGHT
 from rnnlg_cuda.ops.dropout_mask import dropout_mask
-from rnnlg_cuda.scan.frontend.record import Operation, Ref
+from rnnlg_cuda.scan.frontend.record import Operation, Ref, refs
 from rnnlg_cuda.scan.frontend.step import Number
 from rnnlg_cuda.scan.graph.lower import Lowered
 from rnnlg_cuda.scan.graph.nodes import BOOL, INT, Node
@@ -20,9 +20,13 @@ from rnnlg_cuda.scan.sizes import Values, concrete, evaluate
 REPLACED = dict.fromkeys((torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default), torch.reshape)
 
 
+def _dtype_of(x: Node) -> torch.dtype:
+    return torch.int64 if x.dtype == INT else torch.float32
+
+
 def stored(x: Node, tensor: Tensor) -> Tensor:
     """As the kernels hold it."""
-    dtype = torch.int64 if x.dtype == INT else torch.float32
+    dtype = _dtype_of(x)
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
@@ -34,17 +38,65 @@ def shaped(x: Node, tensor: Tensor, sizes: Values, B: int) -> Tensor:
     return (tensor != 0 if x.dtype == BOOL else tensor).reshape(*lead, *concrete(x.shape, sizes))
 
 
+class _Work(NamedTuple):
+    """What a call has to do for the inputs that it wants."""
+
+    constants: list[Operation]
+    once: list[Operation]
+    as_they_are: list[tuple[Node, int]]  # inputs that are simply one of the values
+    others: list[tuple[Node, Source]]
+
+
 class Inputs:
     def __init__(self, lowered: Lowered) -> None:
         self.lowered, self.template = lowered, lowered.template
-        self._constants: dict[Any, Tensor] = {}  # on the device, since a CUDA graph cannot copy from the host
+        self._dtypes = self.template.dtypes[: self.template.tensors]
+        self._state = list(zip(lowered.graph.state, self.template.state, strict=False))
+        self._work: dict[frozenset[Node], _Work] = {}  # by the inputs that are unwanted
+        # On each device, since a CUDA graph cannot copy from the host.
+        self._constants: dict[torch.device, dict[int, Tensor]] = {}
 
     def state(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        graph, first = self.lowered.graph, self.template.state.start
-        state = [stored(x, tensors[first + i]) for i, x in enumerate(graph.state[: len(self.template.state)])]
-        return (
-            [*state, state[0].new_zeros((len(state[0]), 1), dtype=torch.float32)] if graph.faults else state
-        )
+        state = [stored(x, tensors[number]).contiguous() for x, number in self._state]
+        if self.lowered.graph.faults:
+            state.append(state[0].new_zeros((state[0].shape[0], 1), dtype=torch.float32))
+        return state
+
+    def _needed_by(self, inputs: Iterable[Node]) -> set[int]:
+        needed = {self.lowered.graph.sources[x].value for x in inputs}
+        for operation in reversed(self.lowered.once):
+            if needed.intersection(operation.results):
+                needed.update(refs(operation), operation.results)
+        return needed
+
+    def _work_without(self, unwanted: frozenset[Node]) -> _Work:
+        sources, work = self.lowered.graph.sources, _Work([], [], [], [])
+        idle = self._needed_by(unwanted) - self._needed_by(sources.keys() - unwanted)
+        for operation in self.lowered.once:
+            if operation.op in ("constant", "scalar") and not operation.numbers():
+                work.constants.append(operation)
+            elif idle.isdisjoint(operation.results):
+                work.once.append(operation)
+        for x, source in sources.items():
+            if x in unwanted:
+                continue
+            if self._is_whole(x, source):
+                work.as_they_are.append((x, source.value))
+            else:
+                work.others.append((x, source))
+        return work
+
+    def _is_whole(self, x: Node, source: Source) -> bool:
+        """Whether `_take` would leave it as it is."""
+        shape, dtype = self.template.shapes[source.value], self.template.dtypes[source.value]
+        may_be_on_the_host = not shape and source.value < self.template.tensors
+        if dtype != _dtype_of(x) or may_be_on_the_host:
+            return False
+        if source.columns is not None:
+            return source.layer is None and not source.transposed and x.shape == shape
+        if source.rows is None:
+            return x.kind != TOKEN or source.value in self.template.xs
+        return source.rows == LEADING and x.shape[0] == 1
 
     def __call__(
         self,
@@ -65,8 +117,14 @@ class Inputs:
             taken: the paths that some step takes. What only the others read gets no gradient.
         """
         like, dtypes = tensors[self.template.state.start], self.template.dtypes
-        values = {i: t if t.dtype == dtypes[i] else t.to(dtypes[i]) for i, t in enumerate(tensors)}
-        for operation in self.lowered.once:
+        if (work := self._work.get(unwanted := frozenset(unwanted))) is None:
+            work = self._work[unwanted] = self._work_without(unwanted)
+        if [t.dtype for t in tensors] != self._dtypes:  # halves, which stand for float32
+            tensors = [t.to(dtype) for t, dtype in zip(tensors, self._dtypes, strict=True)]
+        values = dict(enumerate(tensors))
+        if work.constants:
+            values.update(self._constants_for(work.constants, like))
+        for operation in work.once:
             found = self._replay(operation, values, numbers, sizes, like)
             values.update(zip(operation.results, found, strict=True))
         for operation in self.lowered.each_step:
@@ -85,12 +143,10 @@ class Inputs:
             read = self.lowered.read
             idle = set().union(*read).difference(*(read[path] for path in taken))
             values |= {number: values[number].detach() for number in idle.intersection(values)}
-        sources = self.lowered.graph.sources.items()
-        return {
-            x: self._take(x, source, values[source.value], sizes, like)
-            for x, source in sources
-            if x not in unwanted
-        }
+        made = {x: values[number] for x, number in work.as_they_are}
+        for x, source in work.others:
+            made[x] = self._take(x, source, values[source.value], sizes, like)
+        return made
 
     def _take(self, x: Node, source: Source, tensor: Tensor, sizes: Values, like: Tensor) -> Tensor:
         if tensor.device != like.device:  # a number on the host; `to` would wait for the GPU
@@ -107,19 +163,19 @@ class Inputs:
             tensor = tensor[:, None].expand(-1, len(like), *tensor.shape[1:])  # one draw for all rows
         return stored(x, tensor)
 
-    def _constant(self, key: int, value: Tensor | float, like: Tensor) -> Tensor:
-        if type(like) is Tensor and (key, like.device) in self._constants:
-            return self._constants[key, like.device]
+    def _constants_for(self, operations: Sequence[Operation], like: Tensor) -> dict[int, Tensor]:
+        is_real = type(like) is Tensor  # not while `torch.compile` traces with fake tensors
+        if is_real and (known := self._constants.get(like.device)):
+            return known
+        made = {}
         with torch.inference_mode(False):
-            dtype = self.template.dtypes[key]
-            made = (
-                value.to(like.device)
-                if isinstance(value, Tensor)
-                else like.new_full((), value, dtype=torch.float64).to(dtype)
-            )
-        capturing = like.is_cuda and torch.cuda.is_current_stream_capturing()
-        if type(like) is Tensor and not capturing:  # not while `torch.compile` traces with fake tensors
-            self._constants[key, like.device] = made
+            for operation in operations:
+                (value,), (number,) = operation.args, operation.results
+                if not isinstance(value, Tensor):
+                    value = like.new_full((), value, dtype=torch.float64).to(self.template.dtypes[number])
+                made[number] = value.to(like.device)
+        if is_real and not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self._constants[like.device] = made
         return made
 
     def _replay(
@@ -130,14 +186,10 @@ class Inputs:
         sizes: Values,
         like: Tensor,
     ) -> Sequence[Tensor]:
-        if operation.op in ("constant", "scalar"):
-            (value,), (result,) = operation.args, operation.results
-            if isinstance(value, Number):
-                wide = like.new_full(
-                    (), numbers[value.index], dtype=torch.int64 if value.whole else torch.float64
-                )
-                return [wide.to(self.template.dtypes[result])]
-            return [self._constant(result, value, like)]
+        if operation.op == "scalar":
+            (number,), (result,) = operation.args, operation.results
+            wide = torch.int64 if number.whole else torch.float64
+            return [like.new_full((), numbers[number.index], dtype=wide).to(self.template.dtypes[result])]
 
         def filled(value: Any) -> Any:
             if isinstance(value, Ref):

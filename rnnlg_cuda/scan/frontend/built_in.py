@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Parameter
 
 from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found
+from rnnlg_cuda.scan.execution.stopping import Stopping
 from rnnlg_cuda.scan.frontend.step import Probe, Step, is_widened
 from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.refusal import Refusal
@@ -19,8 +21,15 @@ SYMBOLS = {"B": BATCH, "S": SOURCES[0]}
 
 def _own(cell: Any) -> tuple[list[Tensor], Any]:
     """Its tensors, and all about it that may change."""
+    cell, until = (cell.cell, cell.until) if isinstance(cell, Stopping) else (cell, None)
     tensors = [*cell.parameters(), *cell.buffers()]
-    return tensors, (cell.training, [(t.shape, t.dtype, t.device) for t in tensors])
+    return tensors, (cell.training, until, [(t.shape, t.dtype, t.device) for t in tensors])
+
+
+def _own_dtype(y: Tensor, given: Arguments) -> torch.dtype:
+    """Of an output that was recorded with float32 in the place of halves."""
+    floats = [t.dtype for t in given.tensors[given.xs :][: given.states] if t.is_floating_point()]
+    return floats[0] if floats and y.is_floating_point() else y.dtype
 
 
 class BuiltIn:
@@ -32,6 +41,9 @@ class BuiltIn:
         cell, x, state, context, emit = given.scope.values()
         own, self.signature = _own(cell)
         leaves = trees.leaves((x, state, context))
+        if axes and isinstance(cell, Stopping):  # which holds the state twice, and a flag
+            start, stop = len(trees.leaves(x)), len(trees.leaves((x, state[0])))
+            axes = [*axes[:stop], *axes[start:stop], "B", *axes[stop:]]
         letters = [
             names for names, leaf in zip(axes or ["B"] * len(leaves), leaves, strict=True) if leaf is not None
         ]
@@ -45,6 +57,8 @@ class BuiltIn:
             double = copy.deepcopy(cell, dict(zip(map(id, own), tensors[len(shapes) :], strict=True)))
             now, old, others = trees.with_tensors((x, state, context), iter(tensors))
             output, new, _state = loop.split(double(now, old, *others), old, emit)
+            self.outline = trees.outline(output)
+            self.output_dtypes = [_own_dtype(y, given) for y in trees.tensors_in(output)]
             return loop.output_tensors(output), trees.tensors_in(new)
 
         step = Step(
@@ -64,8 +78,6 @@ class BuiltIn:
         except Refusal as refusal:
             self.refusal = str(refusal)
         self.step = step._replace(function=None)  # type: ignore[arg-type]  # it holds this call's tensors
-        output, *_ = loop.split(state, state, emit)
-        self.outline, self.output_dtypes = trees.outline(output), [t.dtype for t in trees.tensors_in(output)]
 
     def changed(self, given: Arguments) -> Collection[str]:
         return ()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
@@ -15,6 +16,7 @@ from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, describe
 from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.execution import fused, stopping
+from rnnlg_cuda.scan.execution.replay import replay_of
 from rnnlg_cuda.scan.explain import explain
 
 
@@ -77,28 +79,30 @@ class Scan(Freezable):
         if self._frozen is not None and self._needs_guard():
             named = {"lengths": lengths, "resets": resets, "steps": steps, "until": until}
             return self._refusing_to_train(x, state, *context, **named)
-        if until is not None and (self.reverse or resets is not None):
-            raise ValueError("until cannot be combined with reverse or resets")
-        run = self._run if until is None or not torch.compiler.is_compiling() else _uncompiled(self._run)
-        plan, given = self._plan(x, state, context, steps, until)
-        results = run(plan, given, self._order(given, lengths, resets))
+        scope, results = self._scope(x, state, context, steps, until), None
+        settings = steps, self.reverse, self._frozen
+        is_plain = lengths is None and resets is None and until is None and not is_compiling()
+        if is_plain and (replay := self._compiler.replay) is not None:
+            results = modes.out_of_dynamos_sight(replay, scope, settings)
+        if results is None:
+            plan, given = _plan(scope, steps, self.batch_first)
+            run = _uncompiled(self._run) if until is not None and is_compiling() else self._run
+            results = run(plan, given, self._order(given, lengths, resets), settings if is_plain else None)
         return (_turned(results[0]), *results[1:]) if self.batch_first else results
 
     def explain(
         self, x: Any, state: Any = None, *context: Any, steps: int | None = None, until: Any = None
     ) -> str:
         """What a call with these arguments does ahead of the loop and in it, or why it is not fused."""
-        plan, given = self._plan(x, state, context, steps, until)
+        plan, given = _plan(self._scope(x, state, context, steps, until), steps, self.batch_first)
         if plan.route == "plain":
             return f"A Python loop, because {plan.reason}"
         found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), patient=True)
         cause = found if isinstance(found, str) else fused.obstacle(found, given, loop.Order(given.T))
         return f"A Python loop, because {cause}" if cause or isinstance(found, str) else explain(found.kernel)
 
-    def _plan(
-        self, x: Any, state: Any, context: Any, steps: int | None, until: stopping.Until | None
-    ) -> tuple[plans.Plan, Arguments]:
-        """Whether a kernel may run, and the arguments as the compiler takes them."""
+    def _scope(self, x: Any, state: Any, context: Any, steps: int | None, until: Any) -> dict[str, Any]:
+        """The cell that is compiled and its arguments, with x as (T,B,·)."""
         cell, emit = self.cell, self.emit
         if self.batch_first:
             x = _turned(x)
@@ -108,12 +112,7 @@ class Scan(Freezable):
         if until is not None:
             _check_rows(x, state)
             cell, state, emit = stopping.Stopping(cell, emit, until), stopping.first_state(state), 0
-        tensors: list[Any] = []
-        form = trees.form((x, state, context), tensors)
-        key = Scan, form, steps, type(steps)
-        plan = plans.cached(key, tensors or [None], _decide, x, state, context, steps, self.batch_first)
-        scope = {"cell": cell, "x": x, "state": state, "context": context, "emit": emit}
-        return plan, Arguments(scope, form, tensors, *plan.run)
+        return {"cell": cell, "x": x, "state": state, "context": context, "emit": emit}
 
     def _order(self, given: Arguments, lengths: Lengths, resets: Tensor | None) -> loop.Order:
         if lengths is None and resets is None:
@@ -131,12 +130,15 @@ class Scan(Freezable):
             resets = (resets.T if self.batch_first else resets).to(device)
         return loop.Order(T, self.reverse, lengths, resets)
 
-    def _run(self, plan: plans.Plan, given: Arguments, order: loop.Order) -> tuple[Any, ...]:
+    def _run(self, plan: plans.Plan, given: Arguments, order: loop.Order, settings: Any) -> tuple[Any, ...]:
+        """With `settings`, a call that comes twice in a row leaves a replay."""
         cell, x, state, context, emit = given.scope.values()
         if order.lengths is not None and context and not isinstance(self, BuiltInScan):
             context = loop.without_empty_rows(context, order.lengths)
             given = describe(cell, x, state, context, emit, order.T)
         stops_early, results = isinstance(cell, stopping.Stopping), None
+        if stops_early and (order.reverse or order.resets is not None):
+            raise ValueError("until cannot be combined with reverse or resets")
         if plan.route == "operator" and not stops_early:
             from rnnlg_cuda.scan.execution import compiled
 
@@ -144,20 +146,28 @@ class Scan(Freezable):
             if cause is not None:
                 refuse(self._name(), cause)
         elif plan.route != "plain" and not loop.is_empty(order):
-            results = modes.out_of_dynamos_sight(self._fused, given, order)
+            results = modes.out_of_dynamos_sight(self._fused, plan, given, order, settings)
         if results is None:
             steps = loop.Loop(trees.tensors_in(x), trees.leaves(state), order, stops_early)
             results = loop.run(cell, x, state, context, emit, steps)
         return stopping.unwrapped(*results) if stops_early else results
 
-    def _fused(self, given: Arguments, order: loop.Order) -> tuple[Any, Any] | None:
+    def _fused(
+        self, plan: plans.Plan, given: Arguments, order: loop.Order, settings: Any
+    ) -> tuple[Any, Any] | None:
         """None, after a warning, if the loop has to run."""
         found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), backends.mode == "fused")
         results = found if isinstance(found, str) else fused.run(found, given, order, self._frozen)
         if isinstance(results, str):
             refuse(self._name(), results)
             return None
+        if settings is not None and self._compiler.is_second_call(plan) and not isinstance(found, str):
+            self._compiler.replay = replay_of(found, given, order, self._frozen, settings)
         return results
+
+    def _freeze(self, weights: str | None) -> None:
+        self._compiler.replay = None  # which holds the packed weights
+        super()._freeze(weights)
 
     def _name(self) -> str:
         return getattr(self.cell, "__name__", type(self.cell).__name__)
@@ -230,6 +240,15 @@ def _check_rows(x: Any, state: Any) -> None:
         )
 
 
+def _plan(scope: dict[str, Any], steps: int | None, batch_first: bool) -> tuple[plans.Plan, Arguments]:
+    """Whether a kernel may run, and the arguments as the compiler takes them."""
+    tensors: list[Any] = []
+    nested = scope["x"], scope["state"], scope["context"]
+    form = trees.form(nested, tensors)
+    plan = plans.cached((Scan, form, steps), tensors or [None], _decide, *nested, steps, batch_first)
+    return plan, Arguments(scope, form, tensors, *plan.run)
+
+
 def _decide(x: Any, state: Any, context: Any, steps: int | None, batch_first: bool) -> plans.Plan:
     """Checks the arguments too. The plan keeps what `Arguments` knows of their sizes."""
     T = _length(x, steps, batch_first)
@@ -238,7 +257,7 @@ def _decide(x: Any, state: Any, context: Any, steps: int | None, batch_first: bo
     floats = [t.dtype for t in trees.tensors_in(state) if t.is_floating_point()]
     if torch.compiler.is_exporting():
         plan = plans.plain("an exported graph has to run without this process's kernels")
-    elif torch.compiler.is_compiling() and (missing := lacking("dynamo")):
+    elif is_compiling() and (missing := lacking("dynamo")):
         plan = plans.plain(missing)
     else:
         tensors = given.tensors[given.xs :] + given.tensors[: given.xs]  # the state gives the device

@@ -1,6 +1,6 @@
 """One call of a `Scan`, and what the compiler finds for it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -50,3 +50,5 @@ class Found(NamedTuple):
     last: Sequence[Any] | None = None  # for each of the state's other leaves, what it becomes or None
     overwrites: bool = False  # attributes, so that the last step has to run as Python
     latest: Any = None  # shows the order of the new state's keys, if that is not the old one's
+    # From a later call's scope, the tensors that are no arguments; or None if the guards fail.
+    reach: Callable[[dict[str, Any]], list[Tensor] | None] | None = None  # unless numbers are read too

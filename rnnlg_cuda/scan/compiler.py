@@ -50,9 +50,19 @@ class Compiler:
         self._changing: set[str] = set()
         self._paused: dict[Hashable, tuple[str, int]] = {}  # why, and for how many more calls
         self._traces = 0  # since the last call that needed none
+        self.replay: Any = None  # of a recent call
+        self._latest: tuple[Any, int] = None, 0  # a plan, and how many calls in a row have had it
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiler, () if self.axes is None else (self.axes,)
+
+    def is_second_call(self, plan: Any) -> bool:
+        """In a row with this plan, or since the replay stopped fitting. Only then is a new one worth making."""
+        latest, count = self._latest
+        if self.replay is not None:
+            self.replay, count = None, 0
+        self._latest = plan, count + 1 if plan is latest else 1
+        return self._latest[1] == 2
 
     def find(self, given: Arguments, autocast: bool, patient: bool = False) -> Found | str:
         """Or why the cell is not fused. A `patient` caller waits for a trace, even during a pause."""

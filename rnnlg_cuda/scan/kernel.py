@@ -66,6 +66,10 @@ class Kernel:
         self._masked = any(x.kind == TOKEN for x in self._ahead)
         self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
         self._excess = _excess(self.plan)
+        constants = all(o.op in ("constant", "scalar") for o in self.lowered.once)
+        self.is_all_there_is = constants and not (
+            self.lowered.each_step or self._ahead or self.graph.faults or self.graph.conditions
+        )
         self._layouts: dict[tuple[int, ...], Layout] = {}
 
     def layout(self, sizes: Values) -> Layout:
@@ -129,6 +133,12 @@ class Kernel:
             [made[x].contiguous() for x in self.plan.inputs],
             frozen.format if frozen and packed else 0,
         )
+
+    def steady(self, like: Tensor, frozen: Frozen | None) -> tuple[list[Tensor], list[tuple[Any, int]]]:
+        """The inputs that `call` keeps for later calls, and the watch on each tensor that they depend on."""
+        watches, packed = self._packed.kept(frozen)
+        constants = self.inputs.constants.get(like.device, {})
+        return [*constants.values(), *packed.values()], [*zip(watches, self._packed.watched, strict=False)]
 
     def __call__(self, call: Call, sizes: Values) -> Sequence[Tensor]:
         """The outputs, and then the last state, as the kernel holds them."""

@@ -40,11 +40,14 @@ class PackedWeights:
         ]
         self._kept: WeakKeyDictionary[Frozen, tuple[list[Any], Packed]] = WeakKeyDictionary()
 
+    def kept(self, frozen: Frozen | None) -> tuple[Sequence[Any], Packed]:
+        return ((), {}) if frozen is None else self._kept.get(frozen, ((), {}))
+
     def current(self, frozen: Frozen, tensors: Sequence[Tensor]) -> tuple[Packed, list[Any] | None]:
         """The packed weights; or else watches to `pack` them under; or neither, if they are read in place."""
         if not self.steady:
             return {}, None
-        watches, packed = self._kept.get(frozen, ((), {}))
+        watches, packed = self.kept(frozen)
         if packed and all([w.holds(tensors[i]) for w, i in zip(watches, self.watched, strict=True)]):  # noqa: C419
             return packed, None
         fresh = [watch(tensors[i]) for i in self.watched]

@@ -54,7 +54,7 @@ class Inputs:
         self._state = list(zip(lowered.graph.state, self.template.state, strict=False))
         self._work: dict[frozenset[Node], _Work] = {}  # by the inputs that are unwanted
         # On each device, since a CUDA graph cannot copy from the host.
-        self._constants: dict[torch.device, dict[int, Tensor]] = {}
+        self.constants: dict[torch.device, dict[int, Tensor]] = {}
 
     def state(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         state = [stored(x, tensors[number]).contiguous() for x, number in self._state]
@@ -165,7 +165,7 @@ class Inputs:
 
     def _constants_for(self, operations: Sequence[Operation], like: Tensor) -> dict[int, Tensor]:
         is_real = type(like) is Tensor  # not while `torch.compile` traces with fake tensors
-        if is_real and (known := self._constants.get(like.device)):
+        if is_real and (known := self.constants.get(like.device)):
             return known
         made = {}
         with torch.inference_mode(False):
@@ -175,7 +175,7 @@ class Inputs:
                     value = like.new_full((), value, dtype=torch.float64).to(self.template.dtypes[number])
                 made[number] = value.to(like.device)
         if is_real and not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
-            self._constants[like.device] = made
+            self.constants[like.device] = made
         return made
 
     def _replay(

@@ -23,7 +23,7 @@ def _own(cell: Any) -> tuple[list[Tensor], Any]:
     """Its tensors, and all about it that may change."""
     cell, until = (cell.cell, cell.until) if isinstance(cell, Stopping) else (cell, None)
     tensors = [*cell.parameters(), *cell.buffers()]
-    return tensors, (cell.training, until, [(t.shape, t.dtype, t.device) for t in tensors])
+    return tensors, (cell.training, until, [(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
 
 
 def _own_dtype(y: Tensor, given: Arguments) -> torch.dtype:
@@ -86,12 +86,15 @@ class BuiltIn:
         if (sizes := self.step.sizes(given.shapes)) is None:
             return None
 
+        def reach(scope: dict[str, Any]) -> list[Tensor] | None:
+            own, signature = _own(scope["cell"])
+            return own if signature == self.signature else None
+
         def read(call: Arguments) -> Found | str | None:
-            own, signature = _own(call.scope["cell"])
-            if signature != self.signature:
+            if (own := reach(call.scope)) is None:
                 return None
             return self.refusal or Found(
-                self.kernel, sizes, call.tensors + own, (), self.outline, self.output_dtypes
+                self.kernel, sizes, call.tensors + own, (), self.outline, self.output_dtypes, reach=reach
             )
 
         return read

@@ -126,8 +126,11 @@ class Variant:
             return None
         fixed = None if self.captured.symbols else self._numbers(*own)
 
+        def reach(scope: dict[str, Any]) -> list[Tensor] | None:
+            return self._reached(scope) if check(scope) else None  # type: ignore[misc]
+
         def read(call: Arguments) -> Found | str | None:
-            if not check(call.scope):  # type: ignore[misc]
+            if (reached := reach(call.scope)) is None:
                 return None
             numbers: Any = fixed
             last = None
@@ -138,17 +141,17 @@ class Variant:
                 if (found := self._course(values, call.T - overwrites)) is None:
                     return str(BRANCHES)
                 numbers, last = found
-            tensors = call.tensors + self._reached(call.scope)
             return Found(
                 self.kernel,
                 sizes,
-                tensors,
+                call.tensors + reached,
                 numbers,
                 self.outline,
                 self.output_dtypes,
                 last,
                 overwrites,
                 self.latest,
+                None if fixed is None else reach,
             )
 
         return read

@@ -166,7 +166,7 @@ class Scan(Freezable):
         return results
 
     def _freeze(self, weights: str | None) -> None:
-        self._compiler.replay = None  # which holds the packed weights
+        self._compiler.forget_replay()  # which holds the packed weights
         super()._freeze(weights)
 
     def _name(self) -> str:

@@ -67,6 +67,7 @@ GROUPS = {
     "dynamo": {
         **_within("torch:", "_sym_cos _sym_log2 _sym_sin _sym_tanh"),
         **_within("torch._C:", "DisableTorchFunction _set_grad_enabled"),
+        **_within("torch._C._dynamo.guards:", "GuardManager"),
         **_within("torch._dynamo:", "config maybe_mark_dynamic"),
         **_within("torch._dynamo.comptime:", "comptime"),
         **_within("torch._dynamo.convert_frame:", "compile_lock fullgraph_capture"),

@@ -56,11 +56,14 @@ class Compiler:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiler, () if self.axes is None else (self.axes,)
 
+    def forget_replay(self) -> None:
+        self.replay, self._latest = None, (None, 0)
+
     def is_second_call(self, plan: Any) -> bool:
         """In a row with this plan, or since the replay stopped fitting. Only then is a new one worth making."""
-        latest, count = self._latest
         if self.replay is not None:
-            self.replay, count = None, 0
+            self.forget_replay()
+        latest, count = self._latest
         self._latest = plan, count + 1 if plan is latest else 1
         return self._latest[1] == 2
 

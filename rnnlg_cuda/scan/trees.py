@@ -40,18 +40,24 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def form(tree: Any, tensors: list[Tensor]) -> Any:
-    """The nesting, and the type of each leaf. Its tensors are appended to `tensors` on the way."""
-    if isinstance(tree, Tensor):
-        tensors.append(tree)
-        return tree.dtype
-    if tree is None:
-        return None
-    if isinstance(tree, tuple | list):
-        return tuple([form(part, tensors) for part in tree])
-    if (keys := _keys(tree)) is None:
-        return type(tree)
-    return tuple([(key, form(_part(tree, key), tensors)) for key in keys])
+def form(tree: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
+    """The nesting, and the type of each leaf, in one flat tuple. Its tensors are appended to `tensors`."""
+    found: list[Any] = []
+    waiting = [tree]
+    while waiting:  # not by recursion, which would take longer than a small cell's step
+        part = waiting.pop()
+        if type(part) is tuple:
+            found.append(len(part))
+            waiting += part[::-1]
+        elif isinstance(part, Tensor):
+            found.append(part.dtype)
+            tensors.append(part)
+        elif (keys := _keys(part)) is None:
+            found.append(type(part))
+        else:
+            found.append(len(keys) if isinstance(keys, range) else tuple(keys))
+            waiting += [_part(part, key) for key in reversed(keys)]
+    return tuple(found)
 
 
 def rebuilt(tree: Any, new: Iterator[Any]) -> Any:
@@ -84,7 +90,9 @@ def with_tensors(tree: Any, tensors: Iterator[Any]) -> Any:
     if isinstance(tree, Tensor):
         return next(tensors)
     if type(tree) is tuple:  # the usual case, in fewer steps
-        return tuple([with_tensors(part, tensors) for part in tree])
+        return tuple(
+            [next(tensors) if type(part) is Tensor else with_tensors(part, tensors) for part in tree]
+        )
     if (keys := _keys(tree)) is None:
         return tree
     return _like(tree, keys, [with_tensors(_part(tree, key), tensors) for key in keys])

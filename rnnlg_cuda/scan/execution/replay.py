@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from operator import is_
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.signatures.scan import Call
@@ -37,6 +38,7 @@ class Replay:
     ) -> None:
         self.situation, self.are_alike = _situation(given.scope, settings, []), modes.check_of(given.tensors)
         self.reach, self.kernel, self.sizes = found.reach, found.kernel, found.sizes
+        self.forward, self.layout = found.kernel.launcher.forward, found.kernel.layout(found.sizes)
         self.outline, self.steady, self.watches = found.outline, steady, watches
         places = {id(tensor): place for place, tensor in enumerate(found.tensors + steady)}
         self.state = slice(given.xs, given.xs + given.states)
@@ -55,7 +57,10 @@ class Replay:
             if not watch.holds(tensors[place]):
                 return None
         call = Call(*self.before, tensors[self.state], [tensors[i] for i in self.inputs], *self.after)
-        results = iter(self.kernel(call, self.sizes))
+        if torch.is_grad_enabled():
+            results = iter(self.kernel(call, self.sizes))
+        else:
+            results = iter(self.forward(self.layout, call, None))
         return trees.from_outline(self.outline, results), trees.with_tensors(scope["state"], results)
 
 

@@ -11,12 +11,14 @@ from typing import Any
 
 from torch.distributions.utils import lazy_property
 
-from rnnlg_cuda.ops.torch_private import CheckFunctionManager, GuardsSet
+from rnnlg_cuda.ops.torch_private import CheckFunctionManager, GuardManager, GuardsSet
 from rnnlg_cuda.scan import trees
+from rnnlg_cuda.scan.frontend.overrides import replaced
 from rnnlg_cuda.scan.refusal import Refusal
 
 # Sources that never change: our own functions round the cell.
 FIXED = re.compile(r"G\['(__import_rnnlg_cuda_dot_scan_|(trees|loop|comptime|traced_step|_(?!_)\w+)')")
+UNRELATED = ("SHAPE_ENV", "AUTOGRAD_SAVED_TENSORS_HOOKS")
 ON_A_TENSOR = ("TENSOR_MATCH", "DUPLICATE_INPUT", "TYPE_MATCH")
 
 
@@ -48,33 +50,33 @@ def checker(
         kind, source = guard.create_fn_name(), guard.originating_source
         if getattr(source, "member", None) == "__wrapped__" and _is_a_cache(value_of(source.base)):
             raise Refusal("it calls a function under `lru_cache`", "keep the result in an attribute")
-        if kind == "SHAPE_ENV" or FIXED.match(guard.name):
+        if kind in UNRELATED or FIXED.match(guard.name):
             return False
         if (kind == "DUPLICATE_INPUT" or ".wrapped" in guard.name) and _is_lazy(source, value_of):
             return False
         return kind not in ON_A_TENSOR or id(value_of(source)) not in stand_ins
 
     output._guards = GuardsSet(type(output.guards.inner)(filter(is_needed, output.guards)))
-    built = _Keeping(code, output)
-    vars(built.guard_manager)["kept"] = vars(built).get("kept")
+    # `mark_dynamic` on a weight changes nothing here, and looking for it takes longer than the rest.
+    with replaced(GuardManager, "add_dimension_marking_guard", lambda *_: None):
+        built = _Keeping(code, output)
     values = {guard.name: value_of(guard.originating_source) for guard in output.guards}
-    places = list(_methods(values.values(), set(traced.traced_code)))
+    # Dynamo's own miss a method that is replaced, and the order of an `OrderedDict`.
     ordered = [source for source, value in values.items() if type(value) is OrderedDict and len(value) > 1]
     lists = [*(f"list({source})" for source in ordered), *(f"{source}.tolist()" for source in settings)]
-    listed = eval(f"lambda L: [{', '.join(lists)}]", names)
-    check, expected = built.guard_manager.check, listed(arguments)
-    members, codes = [own.get(name) for own, name, _ in places], [(f, f.__code__) for *_, f in places if f]
+    known = names | {"check": built.guard_manager.root.check, "built": built}
+    terms = ["check(L)"]
 
-    def holds(given: dict[str, Any]) -> bool:
-        """Dynamo's own miss a method that is replaced, and the order of an `OrderedDict`."""
-        return (
-            check(given)
-            and members == [own.get(name) for own, name, _ in places]
-            and all([function.__code__ is code for function, code in codes])  # noqa: C419
-            and (not lists or listed(given) == expected)
-        )
+    def named(value: Any) -> str:
+        known[name := f"known_{len(known)}"] = value
+        return name
 
-    return holds
+    for members, name, function in _methods(values.values(), set(traced.traced_code)):
+        terms.append(f"{named(members)}.get({name!r}) is {named(members.get(name))}")
+        if function is not None:
+            terms.append(f"{named(function)}.__code__ is {named(function.__code__)}")
+    terms += [f"{source} == {named(eval(source, names | {'L': arguments}))}" for source in lists]
+    return eval(f"lambda L: {' and '.join(terms)}", known)
 
 
 def _methods(values: Iterable[Any], traced: set[CodeType]) -> Iterator[tuple[Any, str, FunctionType | None]]:

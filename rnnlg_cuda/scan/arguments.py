@@ -52,3 +52,4 @@ class Found(NamedTuple):
     latest: Any = None  # shows the order of the new state's keys, if that is not the old one's
     # From a later call's scope, the tensors that are no arguments; or None if the guards fail.
     reach: Callable[[dict[str, Any]], list[Tensor] | None] | None = None  # unless numbers are read too
+    before_backward: Callable[..., None] | None = None  # raises if a setting that backward reads has changed

@@ -60,7 +60,7 @@ class Compiler:
         self.replay, self._latest = None, (None, 0)
 
     def is_second_call(self, plan: Any) -> bool:
-        """In a row with this plan, or since the replay stopped fitting. Only then is a new one worth making."""
+        """In a row with this plan, since the replay stopped fitting. Only then is one worth making."""
         if self.replay is not None:
             self.forget_replay()
         latest, count = self._latest

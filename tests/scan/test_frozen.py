@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rnnlg_cuda import cells, freeze, nn, ops
+from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.execution import frozen
 from tests.support.parity import assert_close
 from tests.support.scan import Cell, flat, own_loop, randomised, with_gradients
@@ -40,12 +41,13 @@ def test_weights_are_packed_once_and_follow_a_state_dict(name, weights, least, m
 
 @pytest.mark.parametrize("weights", ["float32", "int8"])
 def test_every_kind_of_write_is_followed(weights):
-    layer, x = freeze(nn.Scan(cells.PeepholeLSTM(5, 19)), weights), torch.randn(3, 2, 5)
-    weight = layer.cell.gates.weight
+    layer, x = freeze(nn.Scan(cells.LayerNormLSTM(5, 19)), weights), torch.randn(3, 2, 5)
+    weight = layer.cell.from_h.weight
 
     def follows():
         expected = own_loop(layer.cell, x, layer.cell.initial_state(x[0]))[0]
-        assert_close(layer(x)[0], expected, 5e-5 if weights == "float32" else 3e-2)
+        for _ in range(3):  # the last is a replay
+            assert_close(layer(x)[0], expected, 5e-5 if weights == "float32" else 3e-2)
 
     with torch.no_grad():
         follows()
@@ -58,6 +60,40 @@ def test_every_kind_of_write_is_followed(weights):
         follows()
         view[:40] *= -3
         follows()
+
+
+def test_a_stream_is_replayed_only_while_its_calls_are_alike():
+    layer, x = freeze(nn.Scan(cells.LayerNormLSTM(5, 19))), torch.randn(1, 2, 5)
+    h, c = torch.randn(2, 19), torch.randn(2, 19)
+
+    def is_replayed(x, state):
+        with mock.patch.object(Compiler, "find", autospec=True, side_effect=Compiler.find) as find:
+            found = layer(x, state)
+        assert type(found[1]) is type(state)
+        for ours, theirs in zip(flat(found), own_loop(layer.cell, x, state), strict=True):
+            assert_close(ours, theirs)
+        return not find.called
+
+    def settled():
+        return [is_replayed(x, (h, c)) for _ in range(3)][-1]
+
+    with torch.no_grad():
+        assert settled()
+        layer.cell.norm_c.bias.normal_()  # which the kernel reads in place
+        assert is_replayed(torch.randn(1, 2, 5), (c, h))
+        others = [(torch.randn(2, 2, 5), (h, c)), (x, [h, c]), (x, (h, h)), (x, (torch.randn(19, 2).T, c))]
+        for other in others:
+            assert not is_replayed(*other)
+            assert settled()
+        layer.cell.from_h.weight = torch.nn.Parameter(torch.randn(76, 19))
+        assert not is_replayed(x, (h, c))
+        assert settled()
+        with torch.autocast("cpu"):
+            assert layer(x, (h, c))[0].dtype == torch.bfloat16
+        assert settled()
+        with ops.use_backend("eager"), mock.patch.object(layer._compiler.replay, "forward") as kernel:
+            layer(x, (h, c))
+        kernel.assert_not_called()
 
 
 def test_a_frozen_scan_refuses_to_train():

@@ -34,11 +34,13 @@ def fused():
 def agrees(layer, *context, learnt=(), rows=B):
     """With the cell's own loop over the whole batch, in float32, since a copy would not share its globals."""
     x, h = torch.rand(T, rows, H, requires_grad=True), torch.rand(rows, H) + 0.5
-    found = with_gradients([layer(x, h, *context)[1]], [x, *learnt])
+    # The first call is checked against an earlier one's replay, and the third is a replay itself.
+    runs = [with_gradients([layer(x, h, *context)[1]], [x, *learnt]) for _ in range(3)]
     for row in x:
         h = layer.cell(row, h, *context)
-    for ours, theirs in zip(found, with_gradients([h], [x, *learnt]), strict=True):
-        assert_close(ours, theirs)
+    for theirs, *found in zip(with_gradients([h], [x, *learnt]), *runs, strict=True):
+        for ours in found:
+            assert_close(ours, theirs)
 
 
 @dataclasses.dataclass(slots=True)
@@ -196,6 +198,62 @@ def test_a_number_that_keeps_changing_is_traced_at_most_once_more(name):
         for layer.cell.count, layer.cell.value in enumerate([0.7, 0.71, 1.0, 0.5, 0.2, 2.0], 2):
             agrees(layer)
     assert capture.call_count == (1 if name == "unused" else 2)
+
+
+def test_a_setting_of_a_backward_that_changes_after_forward(monkeypatch):
+    layer = nn.Scan(Cell(NUMBERS["a surrogate"], value=0.7))
+    x, h = torch.rand(T, B, H, requires_grad=True), torch.rand(B, H)
+    first, second, expected = layer(x, h)[1], layer(x, h)[1], own_loop(layer.cell, x, h)[1]
+    layer.cell.value = 0.1  # which ctx has kept
+    assert_close(*(torch.autograd.grad(y.sum(), x)[0] for y in (first, expected)))
+    monkeypatch.setattr(Spike, "scale", 9.0)
+    with pytest.raises(RuntimeError, match=r"reads scale, which has changed from 3\.0 to 9\.0"):
+        second.sum().backward()
+
+
+def test_an_operator_that_is_plain_pytorch_within(monkeypatch):
+    def spiking(x, slope):
+        return Spike.apply(x - 0.5, slope * GAIN)
+
+    definition = torch.library.Library("rnnlg_tests", "DEF")
+    definition.define("fire(Tensor x, float slope) -> Tensor")
+    layer = nn.Scan(lambda x, h: h + torch.ops.rnnlg_tests.fire(x, 2))
+    for kernel, gain in [(spiking, 2.0), (spiking, 0.7), (lambda x, slope: x * slope, 0.7)]:
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        library = torch.library.Library("rnnlg_tests", "IMPL")
+        library.impl("fire", kernel, "AutogradCPU")
+        agrees(layer)
+        library._destroy()
+    definition._destroy()
+
+
+def test_a_patched_method_of_tensor(monkeypatch):
+    layer = nn.Scan(lambda x, h: F.tanh(h + x))  # which calls the method
+    agrees(layer)
+    monkeypatch.setattr(torch.Tensor, "__repr__", lambda t: "unrelated")
+    agrees(layer)
+    monkeypatch.setattr(torch.Tensor, "tanh", lambda t: t.sin() * GAIN)
+    with ops.use_backend("auto"), pytest.warns(RuntimeWarning, match="Tensor.tanh, which has been patched"):
+        agrees(layer)
+    monkeypatch.undo()
+    agrees(layer)
+
+
+@pytest.mark.parametrize("rows", [1, B])
+def test_a_length_that_keeps_changing_is_traced_once_more(rows):
+    def step(s, x, h, mask):
+        scores = (s.sources @ h[..., None]).squeeze(2).masked_fill(~mask, -9)
+        return ((scores.softmax(1)[..., None] * s.sources).sum(1) + x).tanh()
+
+    layer = nn.Scan(Cell(step))
+    with mock.patch.object(dynamo, "capture", wraps=dynamo.capture) as capture:
+        for S in (6, 7, 19, 2, H):
+            layer.cell.sources = torch.randn(rows, S, H, requires_grad=True)
+            agrees(layer, torch.rand(rows, S) < 0.7, learnt=[layer.cell.sources], rows=rows)
+    assert capture.call_count == 2
+    assert not vars(layer.cell.sources)
+    with ops.use_backend("auto"), pytest.raises(RuntimeError, match="size"):
+        layer(torch.rand(T, rows, H), torch.rand(rows, H), torch.rand(rows, 3) < 0.7)
 
 
 def test_an_annealed_dropout_rate():

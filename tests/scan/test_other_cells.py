@@ -16,11 +16,7 @@ from rnnlg_cuda import nn, ops
 
 SIZES = Sizes(T=6, B=5, H=16)
 LARGEST = ("world_model", "speech_decoder")
-REFUSED = {
-    "mass_conserving_lstm": "mixes the rows",
-    "light_gru": "drop_mask_cnt",
-    "spikingjelly_lif": "has no rule",
-}
+REFUSED = {"mass_conserving_lstm": "mixes the rows", "light_gru": "drop_mask_cnt"}
 
 
 def gated(sizes):

@@ -198,7 +198,7 @@ def test_tokens_and_flags_in_the_state(emitter):
     ("step", "bad", "error"),
     [
         (lambda s, x, h: h + s.table[x], 10, IndexError),
-        (lambda s, x, h: h + s.table[x], -11, IndexError),
+        (lambda s, x, h: (s.table[x], h + 1)[1], -11, IndexError),  # though nothing uses it
         (lambda s, x, h: h + F.embedding(x + (h[:, 0] > 1e9), s.table), -1, IndexError),
         (lambda s, x, h: h.gather(1, x[:, None].expand(-1, 3)), 3, RuntimeError),
         (lambda s, x, h: h.scatter(1, x[:, None], 1.0), -1, RuntimeError),

@@ -81,8 +81,12 @@ def _launch(found: Found, order: loop.Order, frozen: Frozen | None) -> Sequence[
         with torch.autocast(like.device.type, enabled=False):
             return _launch(found, order, frozen)
     results = conditions.settled(kernel, along, sizes, order, like) if kernel.graph.conditions else along(())
-    if not isinstance(results, str):
-        kernel.check(results)
+    if isinstance(results, str):
+        return results
+    kernel.check(results)
+    if found.before_backward is not None:
+        for node in {y.grad_fn for y in results if y.grad_fn is not None}:
+            node.register_prehook(found.before_backward)
     return results
 
 

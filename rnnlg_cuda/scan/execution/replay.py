@@ -16,6 +16,7 @@ from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found
+from rnnlg_cuda.scan.execution import chunks
 
 
 def _situation(scope: dict[str, Any], settings: Hashable, tensors: list[Tensor]) -> Hashable:
@@ -72,6 +73,8 @@ def replay_of(
     if found.reach is None or found.numbers or found.overwrites or found.latest is not None:
         return None
     if not (like.is_cpu and backends.is_native("cpu")) or modes.any_autocast() or not kernel.is_all_there_is:
+        return None
+    if chunks.is_long(found, order):
         return None
     if len(set(map(id, found.tensors))) < len(found.tensors):  # the next call's may be two tensors
         return None

@@ -32,7 +32,7 @@ from rnnlg_cuda.ops.torch_private import (
     wrap_fx_proxy,
 )
 from rnnlg_cuda.scan import loop, trees
-from rnnlg_cuda.scan.frontend import extraction, overrides
+from rnnlg_cuda.scan.frontend import extraction, overrides, patches
 from rnnlg_cuda.scan.frontend.branches import MOST_PATHS, Branches
 from rnnlg_cuda.scan.frontend.causes import explained
 from rnnlg_cuda.scan.frontend.effects import Contents, Effects, are_alike
@@ -192,10 +192,11 @@ class Captured:
     check: Callable[[dict[str, Any]], bool] | None = None  # of all but the arguments' tensors and the symbols
     scope: dict[str, Any] = field(default_factory=dict)  # the globals of a source
     sources: Sequence[str] = ()  # of the program's tensors that are no arguments
-    sizes: dict[Any, tuple[int, int]] = field(default_factory=dict)  # for a symbol, its argument and axis
+    sizes: dict[Any, tuple[int, int]] = field(default_factory=dict)  # for a symbol, its tensor and axis
     symbols: dict[Any, str] = field(default_factory=dict)  # the sources of the other symbols
     constants: dict[str, Any] = field(default_factory=dict)  # the numbers that were taken as they are
     overwrites: bool = False  # see `effects`
+    read_in_backward: Sequence[str] = ()  # the sources of settings that a custom backward reads
 
 
 def _every_path(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, latest: Any) -> Any:
@@ -215,10 +216,11 @@ def _frame(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit) -> Tens
     return torch.zeros(())  # Dynamo skips a frame that computes nothing
 
 
-def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
+def capture(arguments: dict[str, Any], changing: Collection[str], B: int) -> Captured:
     """The tensors among `arguments` are stand-ins. Numbers whose sources are `changing` become symbols."""
     scope = dict(globals())  # Dynamo leaves things among a frame's globals
-    frame, numbers, watch = FunctionType(_frame.__code__, scope), overrides.Numbers(changing), Watch()
+    frame, numbers, watch = FunctionType(_frame.__code__, scope), overrides.Numbers(changing, B), Watch()
+    checks = [patches.unchanged()]
     names = get_closure_vars() | {"G": scope}
     with ExitStack() as stack:
         stack.enter_context(compile_lock)
@@ -229,9 +231,11 @@ def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
         stack.callback(vars(_latest).clear)
         _latest.trace, _latest.settings = None, {}
         try:
-            stack.enter_context(overrides.applied(numbers, watch))
+            stack.enter_context(overrides.applied(numbers, watch, checks))
             traced = fullgraph_capture(frame, tuple(arguments.values()))
-            check = checker(traced.graph_capture_output, frame.__code__, names, arguments, _latest.settings)
+            check = checker(
+                traced.graph_capture_output, frame.__code__, names, arguments, _latest.settings, checks
+            )
         except Refusal as refusal:
             return Captured(refusal)
         except Exception as error:  # Dynamo has many kinds, and passes on the cell's own
@@ -243,12 +247,13 @@ def capture(arguments: dict[str, Any], changing: Collection[str]) -> Captured:
     count = trace.program.arguments
     sizes = {
         size.node._expr: (place, axis)
-        for place, node in enumerate(trace.reached[:count])
+        for place, node in enumerate(trace.reached)
         for axis, size in enumerate(node.meta["example_value"].shape)
         if isinstance(size, torch.SymInt)
     }
     own, overwrites = [source.name for source in trace.sources[count:]], bool(trace.effects.changed)
-    return Captured(trace.program, check, names, own, sizes, numbers.symbols, numbers.constants, overwrites)
+    numeric = sizes, numbers.symbols, numbers.constants
+    return Captured(trace.program, check, names, own, *numeric, overwrites, list(watch.read_in_backward))
 
 
 def call_in_graph(tx: Any, operator: Any, *arguments: Any) -> Any:

@@ -31,11 +31,16 @@ class _Keeping(CheckFunctionManager):
 
 
 def checker(
-    traced: Any, code: CodeType, names: dict[str, Any], arguments: dict[str, Any], settings: Iterable[str]
+    traced: Any,
+    code: CodeType,
+    names: dict[str, Any],
+    arguments: dict[str, Any],
+    settings: Iterable[str],
+    checks: Iterable[Callable[[], bool]],
 ) -> Callable[[Any], bool]:
     """Whether a call's arguments, and all that they reach, are still as they were in the trace.
 
-    `settings` are the sources of tensors whose values must stay the same too.
+    `settings` are the sources of tensors whose values must stay the same too. `checks` are further guards.
     """
     output = traced.output_graph
     stand_ins = set(map(id, trees.tensors_in([arguments[name] for name in ("x", "state", "context")])))
@@ -76,6 +81,7 @@ def checker(
         if function is not None:
             terms.append(f"{named(function)}.__code__ is {named(function.__code__)}")
     terms += [f"{source} == {named(eval(source, names | {'L': arguments}))}" for source in lists]
+    terms += [f"{named(check)}()" for check in checks]
     return eval(f"lambda L: {' and '.join(terms)}", known)
 
 

@@ -29,18 +29,20 @@ from rnnlg_cuda.ops.torch_private import (
     UserFunctionVariable,
     VariableBuilder,
     config,
+    maybe_mark_dynamic,
     sym_cos,
     sym_log2,
     sym_sin,
     sym_tanh,
     wrap_fx_proxy,
 )
-from rnnlg_cuda.scan.frontend import stand_ins
+from rnnlg_cuda.scan.frontend import library, stand_ins
 
 SETTINGS = {
     "allow_rnn": True,
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": False,
+    "force_nn_module_property_static_shapes": False,
     "guard_nn_modules": True,
     "specialize_float": True,
     "specialize_int": True,
@@ -65,11 +67,21 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         delattr(owner, name) if before is missing else setattr(owner, name, before)
 
 
-class Numbers:
-    """Makes symbols of the state's numbers and of those that have changed, and notes the others."""
+def _may_vary(shape: torch.Size, B: int) -> list[int]:
+    """The axes that may be the batch's or a sequence's. A weight's must stay fixed, for its products."""
+    if len(shape) > 2:  # sources such as (B,S,E) or (S,B,E), or a mask (B,1,S)
+        return list(range(len(shape) - (shape[-2] != 1)))
+    return list(range(len(shape))) if shape[:1] in ((1,), (B,)) else []
 
-    def __init__(self, changing: Collection[str]) -> None:
-        self.changing = changing
+
+class Numbers:
+    """Makes symbols of the state's numbers and of the numbers and lengths that have changed.
+
+    It notes the others, so that a change shows.
+    """
+
+    def __init__(self, changing: Collection[str], B: int) -> None:
+        self.changing, self.B = changing, B
         self.symbols: dict[Any, str] = {}
         self.constants: dict[str, Any] = {}
 
@@ -84,7 +96,28 @@ class Numbers:
             self.constants[source.name] = value
         return as_constant(value, source, **named)
 
+    @contextmanager
+    def _lengths_marked(self, tensor: Tensor, source: str) -> Iterator[None]:
+        is_x = source.startswith("L['x']")  # whose stand-in lacks the real one's first axis
+        axes = [] if is_x or tensor.is_nested else _may_vary(tensor.shape, self.B)
+        sizes = {f"{source}.size({axis})": axis for axis in axes}
+        self.constants |= {size: tensor.shape[axis] for size, axis in sizes.items()}
+        changed = [axis for size, axis in sizes.items() if size in self.changing]
+        if not changed:
+            yield
+            return
+        before = vars(tensor)
+        tensor.__dict__ = before.copy()  # so that the person's tensor keeps no mark
+        try:
+            maybe_mark_dynamic(tensor, changed)
+            yield
+        finally:
+            tensor.__dict__ = before
+
     def wrap(self, builder: Any, value: Any, as_constant: Callable[[Any, Any], Any]) -> Any:
+        if type(value) is Tensor:
+            with self._lengths_marked(value, builder.source.name):
+                return as_constant(builder, value)
         if type(value) not in (int, float):
             return as_constant(builder, value)
         source = builder.source.name
@@ -177,11 +210,13 @@ def _globals_of_the_function(own: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def applied(numbers: Numbers, watch: stand_ins.Watch) -> Iterator[None]:
+def applied(numbers: Numbers, watch: stand_ins.Watch, checks: list[Callable[[], bool]]) -> Iterator[None]:
+    """`checks` gets the guards that Dynamo cannot express."""
     as_constant, find = VariableBuilder._wrap, InliningInstructionTranslator.get_globals_source_and_value
     handlers = TorchInGraphFunctionVariable._get_handlers() | {f: _in_symbols(own) for f, own in MATH.items()}
     handlers[torch.nn.functional.dropout] = _symbolic_dropout
     handlers |= {asking: stand_ins.not_traced(handlers[asking]) for asking in stand_ins.ASKING_IF_TRACED}
+    opening = library.opening(TorchInGraphFunctionVariable.call_function, checks)
     put_off = LazyConstantVariable.create
     instructions = watch.table(InliningInstructionTranslator.dispatch_table)
     with ExitStack() as stack:
@@ -197,6 +232,7 @@ def applied(numbers: Numbers, watch: stand_ins.Watch) -> Iterator[None]:
                 "call_function",
                 _following_validation(SkipFunctionVariable.call_function),
             ),
+            (TorchInGraphFunctionVariable, "call_function", opening),
             (InliningInstructionTranslator, "dispatch_table", instructions),
             (LazyConstantVariable, "create", staticmethod(partial(numbers.put_off, put_off))),
         ]:

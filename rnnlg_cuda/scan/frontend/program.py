@@ -12,6 +12,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.fx.node import map_aggregate
 
 from rnnlg_cuda.ops.torch_private import DisableTorchFunction
+from rnnlg_cuda.scan.frontend import patches
 from rnnlg_cuda.scan.frontend.custom import STRAIGHT_THROUGH, Custom
 from rnnlg_cuda.scan.frontend.record import by_values, out_of_sight
 from rnnlg_cuda.scan.frontend.step import PROBES, Number, Probe, Step, Test, as_floats
@@ -114,12 +115,13 @@ class Program:
                     yield partial(self._choice, free, fixed)
 
     def _symbols(self) -> dict[sympy.Symbol, int]:
-        """Which are the batch size, and the lengths S of the first two contexts that are (B,S,·)."""
+        """Which are the batch size, and the first two lengths S. A context that is (B,S,·) goes first."""
         first = self.xs + self.states
         rows = [shape[0] for shape in self.shapes[:first]]
         rows += [self.shapes[i][0] for i in self.with_rows if self.shapes[i][0].is_Symbol]
         symbols = dict.fromkeys(rows, BATCH) if all(size.is_Symbol for size in rows) else {}
         lengths = [self.shapes[i][1] for i in self.with_rows if len(self.shapes[i]) > 2]
+        lengths += [size for shape in self.shapes[first:] for size in shape]
         lengths = [size for size in dict.fromkeys(lengths) if size.is_Symbol and size not in rows]
         return symbols | dict(zip(lengths, SOURCES, strict=False))
 
@@ -236,6 +238,7 @@ class _Run:
             else None
         )
 
+    @patches.refused()
     def __call__(self, tensors: Sequence[Tensor], probe: Probe) -> tuple[list[Tensor], list[Tensor]]:
         values: list[Any] = [
             torch.view_as_complex(t) if i in self.complex else t for i, t in enumerate(tensors)

@@ -23,6 +23,7 @@ from rnnlg_cuda.scan.refusal import Refusal
 
 ARGUMENTS = ("L['x']", "L['state']", "L['context']")  # how their sources begin
 OF_AUTOGRAD = ("requires_grad", "grad_fn", "is_leaf")
+LOADS = {"LOAD_GLOBAL": 0, "LOAD_DEREF": 0, "LOAD_ATTR": 1, "BINARY_SUBSCR": 2}  # and their operands
 ASKING_IF_TRACED = (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
 
 
@@ -35,22 +36,52 @@ def not_traced(own: Callable[..., Any]) -> Callable[..., Any]:
     return lambda function, tx: ConstantVariable.create(False) if _is_theirs(tx) else own(function, tx)
 
 
+def _is_in_backward(tx: Any) -> bool:
+    code, caller = tx.f_code, getattr(tx, "parent", None)
+    if code.co_name == "backward" or (code.co_name == "<lambda>" and code.co_varnames[:1] == ("ctx",)):
+        return True
+    return caller is not None and _is_in_backward(caller)
+
+
+def _is_a_setting(variable: Any) -> bool:
+    variable = variable.realize()
+    return hasattr(variable, "sym_num") or type(variable) is ConstantVariable
+
+
+def _looking(look: Callable[[Any, Any], bool], own: Callable[..., None]) -> Callable[..., None]:
+    def handler(tx: Any, instruction: Any) -> None:
+        if not (_is_theirs(tx) and look(tx, instruction.argval)):
+            own(tx, instruction)
+
+    return handler
+
+
 class Watch:
-    """Looks at three of Python's instructions, in the person's own code."""
+    """Looks at some of Python's instructions, in the person's own code."""
 
     def __init__(self) -> None:
         self.refusal: Refusal | None = None
+        self.read_in_backward: dict[str, None] = {}  # sources, in order
 
     def table(self, own: list[Any]) -> list[Any]:
         table = list(own)
         for name, look in (("LOAD_ATTR", self._read), ("STORE_ATTR", self._write), ("IS_OP", self._compare)):
-
-            def handler(tx: Any, instruction: Any, look: Any = look) -> None:
-                if not (_is_theirs(tx) and look(tx, instruction.argval)):
-                    own[instruction.opcode](tx, instruction)
-
-            table[dis.opmap[name]] = handler
+            table[dis.opmap[name]] = _looking(look, table[dis.opmap[name]])
+        for name in dis.opmap.keys() & LOADS.keys():
+            table[dis.opmap[name]] = self._noting(table[dis.opmap[name]], LOADS[name])
         return table
+
+    def _noting(self, own: Callable[..., None], operands: int) -> Callable[..., None]:
+        """Notes each setting that a backward reads for itself. What `ctx` holds was read in forward."""
+
+        def handler(tx: Any, instruction: Any) -> None:
+            is_fresh = _is_in_backward(tx) and (not operands or tx.stack[-operands].source is not None)
+            own(tx, instruction)
+            source = getattr(tx.stack[-1], "source", None) if is_fresh else None
+            if source is not None and _is_a_setting(tx.stack[-1]):
+                self.read_in_backward[source.name] = None
+
+        return handler
 
     def _refuse(self, reason: str, edit: str) -> None:
         origin = origin_of("", TracingContext.extract_stack())

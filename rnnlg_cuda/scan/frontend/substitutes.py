@@ -60,14 +60,16 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 def _multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Any = None
 ) -> Tensor:
-    """The class that wins a race of exponential clocks, as in torch, which also reads its input back."""
+    """Torch's own reads its input back, and draws a number for each class."""
     if generator is not None:
         raise no_rule("{} with a generator")
-    weights = input.detach()
-    if replacement:
-        weights = weights.unsqueeze(-2).expand(*weights.shape[:-1], num_samples, -1)
-    speeds = weights / torch.empty_like(weights).exponential_()
-    drawn = speeds.argmax(-1) if replacement else speeds.topk(num_samples).indices
+    weights = input.detach().float()
+    if replacement or num_samples == 1:  # where a uniform number falls among the running sums
+        bounds = weights.cumsum(-1).unsqueeze(-2)
+        points = torch.rand(*weights.shape[:-1], num_samples, 1) * bounds[..., -1:]
+        drawn = (bounds <= points).float().sum(-1).long().clamp(max=weights.shape[-1] - 1)
+    else:  # the first to finish in a race of exponential clocks
+        drawn = (weights / torch.empty_like(weights).exponential_()).topk(num_samples).indices
     valid = (input >= 0).all(-1, True) & input.isfinite().all(-1, True) & (input > 0).any(-1, True)
     return torch.ops.rnnlg_cuda.checked(
         drawn, valid, "probabilities must be finite, at least 0, and not all 0"

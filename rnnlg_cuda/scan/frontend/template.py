@@ -20,6 +20,7 @@ from rnnlg_cuda.scan.sizes import BATCH, SOURCES, Shape, evaluate
 
 _TERMS = (BATCH**b * SOURCES[0] ** s * SOURCES[1] ** z for b, s, z in product(range(3), repeat=3))
 TERM_BY_RATIO = {Fraction(evaluate(term, PROBES[1]), evaluate(term, PROBES[0])): term for term in _TERMS}
+LOOK_UPS = ("embedding", "gather", "index", "index_select", "index_put", "scatter", "scatter_add")
 UNSTEADY = "what {} does changes with a size or a number"
 
 
@@ -37,6 +38,7 @@ class Template(NamedTuple):
     ends: list[int]
     batch: int  # its size, or the symbol
     paths: Sequence[Sequence[Test]]  # the last outputs are their conditions
+    unused: list[int]  # the results of look-ups that nothing needs, but whose indices must be checked
 
 
 def _size(first: int, second: int) -> int | None:
@@ -84,7 +86,12 @@ def template(step: Step, first: Recording, second: Recording) -> Template:
         raise Unsteady(UNSTEADY)
     numbers = {(number.marker(0), number.marker(1)): number for number in step.numbers}
     needed, operations = {*first.outputs, *first.ends}, list[Operation]()
+    unused = []
     for one, other in zip(reversed(first.operations), reversed(second.operations), strict=True):
+        is_a_look_up = getattr(one.op, "__name__", "").partition(".")[0] in LOOK_UPS
+        if is_a_look_up and len(step.paths) == 1 and needed.isdisjoint(one.results):
+            unused += one.results
+            needed.update(one.results)
         if needed.intersection(one.results) or one.op in DRAWS:
             needed.update(refs(one))
             operations.insert(0, _operation(one, other, numbers))
@@ -103,4 +110,5 @@ def template(step: Step, first: Recording, second: Recording) -> Template:
         first.ends,
         step.shapes[step.xs][0],
         step.paths,
+        unused,
     )

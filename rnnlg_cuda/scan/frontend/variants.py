@@ -1,5 +1,6 @@
 """A person's cell as it was traced once, with the guards that say when that trace still holds."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import repeat
 from typing import Any
@@ -16,6 +17,7 @@ from rnnlg_cuda.scan.frontend.program import Choice, Program
 from rnnlg_cuda.scan.frontend.step import Step
 from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.refusal import Refusal, Unsteady
+from rnnlg_cuda.scan.sizes import Values
 
 Reader = Callable[[Arguments], Found | str | None]  # None if the guards fail, and a str for a refusal
 BRANCHES = Refusal("it branches on a number in its state", "keep that in a tensor, and use torch.where")
@@ -70,23 +72,26 @@ class Variant:
         scope = scope | {
             name: trees.with_tensors(scope[name], stand_ins) for name in ("x", "state", "context")
         }
-        for symbols in (changing, ())[
-            : 1 + bool(changing)
-        ]:  # not all that works with a number does with a symbol
-            self.captured = captured = dynamo.capture(scope, symbols)
+        # Not all that works with a number does with a symbol.
+        for symbols in (changing, ()) if changing else ((),):
+            self.captured = captured = dynamo.capture(scope, symbols, given.B)
             try:
                 if isinstance(captured.program, Refusal):
                     raise captured.program
                 self.choice, self.kernel = most_general(captured.program, make)
+                self._prepare(captured, captured.program)
             except Refusal as refusal:
                 self.refusal = str(refusal)
             else:
                 self.refusal = None
-                self._prepare(captured, captured.program)
                 return
 
     def _prepare(self, captured: dynamo.Captured, program: Program) -> None:
         symbols = [*captured.sizes, *captured.symbols]
+        if any(guard.free_symbols.difference(symbols) for guard in program.guards):
+            raise Unsteady("what it does depends on a tensor's strides")
+        self._reaches_a_size = any(place >= program.arguments for place, _ in captured.sizes.values())
+        self._settings = self._getter(captured.read_in_backward) if captured.read_in_backward else None
         self.latest = program.reordered and trees.from_outline(program.reordered, repeat(None))
         self.outline, self.output_dtypes = program.outline, program.output_dtypes
         self._reached = self._getter(captured.sources)
@@ -115,46 +120,81 @@ class Variant:
 
     def reader(self, given: Arguments) -> Reader | None:
         """For calls with these shapes, unless they do not fit."""
-        check, refusal, overwrites = self.captured.check, self.refusal, self.captured.overwrites
+        check, refusal = self.captured.check, self.refusal
         if refusal is not None:
             fits = check is not None and self.pattern == pattern(given)
             return (lambda call: refusal if check(call.scope) else None) if fits and check else None
-        if not _fits(self.pattern, given.shapes) or (sizes := self.choice.step.sizes(given.shapes)) is None:
+        if not self._fits(given.shapes) or (sizes := self.choice.step.sizes(given.shapes)) is None:
             return None
-        own = [given.shapes[place][axis] for place, axis in self.captured.sizes.values()]
-        if not self.captured.symbols and not all(self._conditions(*own)):
+        if self.captured.symbols or self._reaches_a_size or self._settings:
+            return self._read_numbers_too
+        values = self._own_sizes(given.shapes)
+        if not all(self._conditions(*values)):
             return None
-        fixed = None if self.captured.symbols else self._numbers(*own)
+        numbers = self._numbers(*values)
 
-        def reach(scope: dict[str, Any]) -> list[Tensor] | None:
-            return self._reached(scope) if check(scope) else None  # type: ignore[misc]
-
-        def read(call: Arguments) -> Found | str | None:
-            if (reached := reach(call.scope)) is None:
-                return None
-            numbers: Any = fixed
-            last = None
-            if numbers is None:
-                values = (*own, *self._read_numbers(call.scope))
-                if not all(self._conditions(*values)):
-                    return None
-                if (found := self._course(values, call.T - overwrites)) is None:
-                    return str(BRANCHES)
-                numbers, last = found
-            return Found(
-                self.kernel,
-                sizes,
-                call.tensors + reached,
-                numbers,
-                self.outline,
-                self.output_dtypes,
-                last,
-                overwrites,
-                self.latest,
-                None if fixed is None else reach,
-            )
+        def read(call: Arguments) -> Found | None:
+            reached = self._reach(call.scope)
+            return None if reached is None else self._found(call, sizes, reached, numbers, None, self._reach)
 
         return read
+
+    def _fits(self, shapes: Shapes) -> bool:
+        symbolic = set(self.captured.sizes.values())
+        return [len(shape) for shape in shapes] == [len(shape) for shape in self.pattern] and all(
+            size > 1 if fixed is None or (place, axis) in symbolic else size == fixed
+            for place, pair in enumerate(zip(self.pattern, shapes, strict=True))
+            for axis, (fixed, size) in enumerate(zip(*pair, strict=True))
+        )
+
+    def _own_sizes(self, shapes: Shapes) -> list[int]:
+        return [shapes[place][axis] for place, axis in self.captured.sizes.values()]
+
+    def _reach(self, scope: dict[str, Any]) -> list[Tensor] | None:
+        return self._reached(scope) if self.captured.check(scope) else None  # type: ignore[misc]
+
+    def _read_numbers_too(self, call: Arguments) -> Found | str | None:
+        """For a step with numbers or sizes that the arguments' shapes do not settle."""
+        if (reached := self._reach(call.scope)) is None:
+            return None
+        shapes = (*call.shapes, *[t.shape for t in reached]) if self._reaches_a_size else call.shapes
+        own, sizes = self._own_sizes(shapes), self.choice.step.sizes(shapes)
+        values = (*own, *self._read_numbers(call.scope))
+        if sizes is None or min(own, default=2) < 2 or not all(self._conditions(*values)):
+            return None
+        if (course := self._course(values, call.T - self.captured.overwrites)) is None:
+            return str(BRANCHES)
+        found = self._found(call, sizes, reached, *course, None)
+        return found._replace(before_backward=self._backward_guard(call.scope)) if self._settings else found
+
+    def _found(
+        self, call: Arguments, sizes: Values, reached: list[Tensor], numbers: Any, last: Any, reach: Any
+    ) -> Found:
+        results = self.outline, self.output_dtypes, last
+        return Found(
+            self.kernel,
+            sizes,
+            call.tensors + reached,
+            numbers,
+            *results,
+            self.captured.overwrites,
+            self.latest,
+            reach,
+        )
+
+    def _backward_guard(self, scope: dict[str, Any]) -> Callable[..., None]:
+        read: Any = self._settings
+        before = read(scope)
+
+        def guard(*_: Any) -> None:
+            for source, old, new in zip(self.captured.read_in_backward, before, read(scope), strict=True):
+                if old != new:
+                    raise RuntimeError(
+                        f"a custom backward reads {_last_name(source)}, which has changed from {old!r} "
+                        f"to {new!r} since the fused forward pass. Set it before that, or keep it in ctx"
+                    )
+
+        return guard
 
     def _course(self, values: tuple[Any, ...], T: int) -> tuple[Sequence[Any], list[Any] | None] | None:
         """The step's numbers, and what the state's own become; or None if it changes its path."""
@@ -171,9 +211,5 @@ class Variant:
         return numbers, [None if place is None else values[place] for place in self._last]
 
 
-def _fits(free: Sequence[Sequence[int | None]], shapes: Shapes) -> bool:
-    return all(
-        len(wanted) == len(shape)
-        and all(b > 1 if a is None else a == b for a, b in zip(wanted, shape, strict=True))
-        for wanted, shape in zip(free, shapes, strict=True)
-    )
+def _last_name(source: str) -> str:
+    return re.findall(r"[A-Za-z_]\w*", source)[-1]

@@ -86,12 +86,14 @@ def lower(template: Template) -> Lowered:
         outputs[:count],
         paths.unchecked(conditions),
         template.batch,
+        unused=[work.nodes[number] for number in template.unused if number in work.nodes],
         xs=template.xs,
         with_rows=work.with_rows,
         transposes=work.transposes,
         origins=work.origins,
     )
     needed, once = {source.value for source in graph.sources.values()}, list[Operation]()
+    needed.update(template.unused)
     for operation in reversed(work.once):
         if needed.intersection(operation.results):
             needed.update(refs(operation))

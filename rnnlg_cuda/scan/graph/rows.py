@@ -69,6 +69,7 @@ def for_one_row(
     conditions: Sequence[Node],
     B: int,
     *,
+    unused: Sequence[Node],
     xs: Collection[int],
     with_rows: Collection[int],
     transposes: Mapping[int, int],
@@ -79,6 +80,7 @@ def for_one_row(
     work = _Cutting(B, state, xs, with_rows, transposes, origins)
     made = work.cut([*state, *ends, *outputs])
     old, new, results = made[: len(state)], made[len(state) : 2 * len(state)], made[2 * len(state) :]
+    work.cut(unused, [work.leading if x.shape[:1] == (B,) else None for x in unused])  # for their faults
     conditions = [work.from_parts(condition) for condition in conditions]
     results += [part for _, part in work.parts.values()]
     if work.faults:

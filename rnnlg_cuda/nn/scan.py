@@ -1,6 +1,7 @@
 """Runs any cell over a sequence, in one fused kernel."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -200,6 +201,20 @@ class BuiltInScan(Scan):
     def __init__(self, cell: torch.nn.Module, axes: Sequence[str] = (), **settings: Any) -> None:
         super().__init__(cell, **settings)
         self._compiler = Compiler(tuple(axes))
+
+    @classmethod
+    def temporary(cls, cell: torch.nn.Module, axes: Sequence[str], like: Freezable) -> "BuiltInScan":
+        """For a cell that is put together from a model's layers for one call. It shares compiled code with
+        the others of its class, and is frozen if `like` is."""
+        made = cls(cell)
+        made._compiler, made._frozen = _shared_compiler(type(cell), tuple(axes)), like._frozen
+        made.training = False
+        return made
+
+
+@cache
+def _shared_compiler(kind: type, axes: tuple[str, ...]) -> Compiler:
+    return Compiler(axes)
 
 
 def initial_state(cell: Any, x: Any) -> Any:

@@ -15,7 +15,7 @@ import torch
 from torch.nn import Linear
 from torch.nn import functional as F
 
-from rnnlg_cuda import nn, ops
+from rnnlg_cuda import BackendError, nn, ops
 from rnnlg_cuda.scan import compiler
 from rnnlg_cuda.scan.frontend import dynamo
 from tests.support.parity import assert_close
@@ -252,7 +252,7 @@ def test_a_length_that_keeps_changing_is_traced_once_more(rows):
             agrees(layer, torch.rand(rows, S) < 0.7, learnt=[layer.cell.sources], rows=rows)
     assert capture.call_count == 2
     assert not vars(layer.cell.sources)
-    with ops.use_backend("auto"), pytest.raises(RuntimeError, match="size"):
+    with pytest.raises(BackendError, match="broadcast"):
         layer(torch.rand(T, rows, H), torch.rand(rows, H), torch.rand(rows, 3) < 0.7)
 
 

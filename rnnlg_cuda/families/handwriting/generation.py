@@ -13,9 +13,8 @@ from rnnlg_cuda.core.search import seed_of
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.handwriting.codec import Alphabet
 from rnnlg_cuda.families.handwriting.ink import Line, line_of
-from rnnlg_cuda.families.handwriting.mixture import draw, mixture_of
-from rnnlg_cuda.families.handwriting.network import kappa_of
 from rnnlg_cuda.families.handwriting.options import PenDecoding
+from rnnlg_cuda.families.handwriting.pen import write
 
 PenBundle = Bundle[Alphabet, PenDecoding]
 
@@ -66,29 +65,17 @@ def _sample(bundle: PenBundle, rows: Sequence[tuple[str, int]], prime: Line | No
     """A primed network is first led through the writer's points, with both texts under its window."""
     networks, options, like = bundle.generators, bundle.decoding, bundle.networks[0].characters
     texts = [bundle.codec.encode(f"{prime.text} {text}" if prime else text) for text, _ in rows]
-    limits = np.array([MOST_POINTS * (len(text) + 1) for text, _ in rows])
-    noise = np.stack([_noise(seed_of(row, options), limits.max()) for row in rows], axis=1)
-    states, contexts = map(list, zip(*(one.start(one.inputs(texts)) for one in networks), strict=True))
+    limits = [MOST_POINTS * (len(text) + 1) for text, _ in rows]
+    noise = np.stack([_noise(seed_of(row, options), max(limits)) for row in rows], axis=1)
     led = np.vstack([np.zeros((1, 3)), *([prime.points] if prime else [])])
-    x = torch.from_numpy(led).to(like)[:, None].repeat(1, len(rows), 1)
-
-    points, middles = [], np.array([len(text) - 0.5 for text in texts])
-    lengths, (reached, stopped) = limits.copy(), np.zeros((2, len(rows)), bool)
-    for t, drawn in enumerate(torch.from_numpy(noise).to(like)):
-        mixtures = []
-        for i, network in enumerate(networks):
-            outputs, states[i] = network.run(x, None, states[i], contexts[i])
-            mixtures.append(mixture_of(outputs[-1], options.bias))
-        x = draw(mixtures, drawn)[None]
-        points.append(x[0].cpu().numpy())
-        place = torch.cat([kappa_of(state) for state in states], dim=1).mean(dim=1).cpu().numpy()
-        reached |= (t < lengths) & (place > middles)
-        ending = (t < lengths) & reached & (points[-1][:, 2] > 0)
-        lengths[ending], stopped[ending] = t + 1, True
-        if t + 1 >= lengths.max():
-            break
-    lines = np.stack(points, axis=1)
-    return [
-        Sample(text, lines[i, : lengths[i]], bool(reached[i]), bool(stopped[i]))
-        for i, (text, _) in enumerate(rows)
-    ]
+    points, lengths, reached, stopped = write(
+        networks,
+        texts,
+        torch.from_numpy(led).to(like)[:, None].repeat(1, len(rows), 1),
+        torch.from_numpy(noise).to(like),
+        limits,
+        options.bias,
+    )
+    lines = points.transpose(0, 1).cpu().numpy()
+    found = zip(rows, lines, lengths.tolist(), reached.tolist(), stopped.tolist(), strict=True)
+    return [Sample(text, line[:length], *flags) for (text, _), line, length, *flags in found]

@@ -27,10 +27,10 @@ class Mixture(NamedTuple):
     lift: Tensor  # a logit
 
 
-def mixture_of(outputs: Tensor, bias: float = 0.0) -> Mixture:
+def mixture_of(outputs: Tensor, bias: float | Tensor = 0.0) -> Mixture:
     """`bias` sharpens the choice of a move (equations 61 and 62)."""
     weights, mean_x, mean_y, spread_x, spread_y, correlation, lift = outputs.chunk(PARTS, dim=-1)
-    spread_x, spread_y = ((s.exp() + NARROWEST) * math.exp(-bias) for s in (spread_x, spread_y))
+    spread_x, spread_y = ((s.exp() + NARROWEST) * math.e**-bias for s in (spread_x, spread_y))
     return Mixture(
         (weights * (1 + bias)).log_softmax(dim=-1),
         mean_x,

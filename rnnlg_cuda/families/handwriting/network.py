@@ -67,10 +67,8 @@ class Handwriter(Network):
         B, S, E = characters.shape
         centres = torch.arange(S, device=self.device).to(characters).repeat(B, 1) + 0.5
         sizes = self.hidden, self.hidden, self.architecture.gaussians, E
-        return [tuple(characters.new_zeros(B, n) for n in sizes), *[()] * len(self.rest)], (
-            characters,
-            centres,
-        )
+        first = tuple(characters.new_zeros(B, n) for n in sizes)
+        return [first, *[()] * len(self.rest)], (characters, centres)
 
     def run(
         self, x: Tensor, lengths: Tensor | None, state: State, context: Tensors, masks: Tensor | None = None

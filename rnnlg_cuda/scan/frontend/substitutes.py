@@ -21,26 +21,38 @@ def _cosine(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     return (a * b).sum(dim)
 
 
+# Torch's own cells work in place. Rewriting that is slow, and loads Dynamo.
+def _lstm_cell(
+    x: Tensor, state: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
+) -> tuple[Tensor, Tensor]:
+    h, c = state
+    i, f, g, o = (F.linear(x, w_ih, b_ih) + F.linear(h, w_hh, b_hh)).chunk(4, dim=1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+def _gru_cell(x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Tensor:
+    x_r, x_z, x_n = F.linear(x, w_ih, b_ih).chunk(3, dim=1)
+    h_r, h_z, h_n = F.linear(h, w_hh, b_hh).chunk(3, dim=1)
+    new = (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
+    return (h - new) * (x_z + h_z).sigmoid() + new
+
+
 def _lstm(x: Tensor, state: Any, weights: Any, *settings: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Torch's own is one operation of oneDNN's."""
     if isinstance(state, Tensor):
         raise no_rule("a PackedSequence")
     has_biases, layers, rate, training, bidirectional, batch_first = settings
-    steps, directions, lasts = (
-        list(x.unbind(int(batch_first))),
-        1 + bidirectional,
-        list[tuple[Tensor, Tensor]](),
-    )
+    steps, directions = list(x.unbind(int(batch_first))), 1 + bidirectional
+    lasts: list[tuple[Tensor, Tensor]] = []
     each = len(weights) // (layers * directions)
     for layer in range(layers):
         steps, halves = [F.dropout(step, rate, training and layer > 0) for step in steps], []
         for way in (1, -1)[:directions]:
             own, (h, c) = weights[each * len(lasts) :][:each], (part[len(lasts)] for part in state)
-            found, (bias_ih, bias_hh) = [], own[2:4] if has_biases else (None, None)
+            found = []
             for step in steps[::way]:
-                i, f, g, o = (F.linear(step, own[0], bias_ih) + F.linear(h, own[1], bias_hh)).chunk(4, dim=1)
-                c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-                h = o.sigmoid() * c.tanh()
+                h, c = _lstm_cell(step, (h, c), *own[: 4 if has_biases else 2])
                 found.append(h := F.linear(h, own[-1]) if each % 2 else h)
             halves.append(found[::way])
             lasts.append((h, c))
@@ -89,7 +101,9 @@ def _checked(value: Tensor, valid: Tensor, message: str) -> Tensor:
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     F.cosine_similarity: _cosine,
     F.one_hot: _one_hot,
+    torch.gru_cell: _gru_cell,
     torch.lstm: _lstm,
+    torch.lstm_cell: _lstm_cell,
     **dict.fromkeys((torch.multinomial, Tensor.multinomial), _multinomial),
 }
 

@@ -22,7 +22,7 @@ from rnnlg_cuda.scan.execution import chunks
 def _situation(scope: dict[str, Any], settings: Hashable, tensors: list[Tensor]) -> Hashable:
     """All that a call depends on, but for its tensors and what the step reads. It fills `tensors`."""
     form = trees.form((scope["x"], scope["state"], scope["context"]), tensors)
-    return form, scope["emit"], settings, backends.mode, backends.PACKAGES["cpu"], modes.any_autocast()
+    return form, scope["emit"], settings, backends.mode, backends.PACKAGES["cpu"]
 
 
 class Replay:
@@ -57,7 +57,7 @@ class Replay:
         for watch, place in self.watches:
             if not watch.holds(tensors[place]):
                 return None
-        call = Call(*self.before, tensors[self.state], [tensors[i] for i in self.inputs], *self.after)
+        call = Call(*self.before, tensors[self.state], [*map(tensors.__getitem__, self.inputs)], *self.after)
         if torch.is_grad_enabled():
             results = iter(self.kernel(call, self.sizes))
         else:

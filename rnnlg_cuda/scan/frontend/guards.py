@@ -18,6 +18,8 @@ from rnnlg_cuda.scan.refusal import Refusal
 
 # Sources that never change: our own functions round the cell.
 FIXED = re.compile(r"G\['(__import_rnnlg_cuda_dot_scan_|(trees|loop|comptime|traced_step|_(?!_)\w+)')")
+# These stay empty while a module's other hooks do, and `Compiler` looks for the global ones itself.
+IMPLIED = re.compile(r"\._(forward_(pre_)?hooks_with_kwargs|global_(forward|backward)_(pre_)?hooks)$")
 UNRELATED = ("SHAPE_ENV", "AUTOGRAD_SAVED_TENSORS_HOOKS")
 ON_A_TENSOR = ("TENSOR_MATCH", "DUPLICATE_INPUT", "TYPE_MATCH")
 
@@ -56,6 +58,8 @@ def checker(
         if getattr(source, "member", None) == "__wrapped__" and _is_a_cache(value_of(source.base)):
             raise Refusal("it calls a function under `lru_cache`", "keep the result in an attribute")
         if kind in UNRELATED or FIXED.match(guard.name):
+            return False
+        if IMPLIED.search(guard.name) and not value_of(source):
             return False
         if (kind == "DUPLICATE_INPUT" or ".wrapped" in guard.name) and _is_lazy(source, value_of):
             return False

@@ -29,12 +29,14 @@ SUITES = (
 FURTHER = (
     "brief",
     "drop_in",
+    "feedback",
     "handwriting_step",
     "no_kernels",
     "other_cells",
     "other_projects",
     "scan",
     "scan_compilers",
+    "streaming",
     "text_models",
 )
 

@@ -138,34 +138,35 @@ class Scan(Freezable):
         if order.lengths is not None and context and not isinstance(self, BuiltInScan):
             context = loop.without_empty_rows(context, order.lengths)
             given = describe(cell, x, state, context, emit, order.T)
-        stops_early, results = isinstance(cell, stopping.Stopping), None
+        stops_early = isinstance(cell, stopping.Stopping)
         if stops_early and (order.reverse or order.resets is not None):
             raise ValueError("until cannot be combined with reverse or resets")
+        results, cause = None, None
         if plan.route == "operator" and not stops_early:
             from rnnlg_cuda.scan.execution import compiled
 
             results, cause = compiled.run(cell, x, state, context, emit, order)
-            if cause is not None:
-                refuse(self._name(), cause)
         elif plan.route != "plain" and not loop.is_empty(order):
-            results = modes.out_of_dynamos_sight(self._fused, plan, given, order, settings)
+            results, cause = modes.out_of_dynamos_sight(self._fused, plan, given, order, settings)
         if results is None:
             steps = loop.Loop(trees.tensors_in(x), trees.leaves(state), order, stops_early)
             results = loop.run(cell, x, state, context, emit, steps)
+        if cause is not None:  # only now, since the loop may have had an error to raise
+            refuse(self._name(), cause)
         return stopping.unwrapped(*results) if stops_early else results
 
-    def _fused(
-        self, plan: plans.Plan, given: Arguments, order: loop.Order, settings: Any
-    ) -> tuple[Any, Any] | None:
-        """None, after a warning, if the loop has to run."""
-        found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), backends.mode == "fused")
+    def _fused(self, plan: plans.Plan, given: Arguments, order: loop.Order, settings: Any) -> tuple[Any, Any]:
+        """The results, or else None and why the loop has to run."""
+        insists = backends.mode == "fused"
+        found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), patient=insists)
         results = found if isinstance(found, str) else fused.run(found, given, order, self._frozen)
         if isinstance(results, str):
-            refuse(self._name(), results)
-            return None
+            if insists:  # before the loop changes anything
+                refuse(self._name(), results)
+            return None, results
         if settings is not None and self._compiler.is_second_call(plan) and not isinstance(found, str):
             self._compiler.replay = replay_of(found, given, order, self._frozen, settings)
-        return results
+        return results, None
 
     def _freeze(self, weights: str | None) -> None:
         self._compiler.forget_replay()  # which holds the packed weights

@@ -89,7 +89,8 @@ class Inputs:
     def _is_whole(self, x: Node, source: Source) -> bool:
         """Whether `_take` would leave it as it is."""
         shape, dtype = self.template.shapes[source.value], self.template.dtypes[source.value]
-        may_be_on_the_host = not shape and source.value < self.template.tensors
+        is_ours = any(o.op == "scalar" and source.value in o.results for o in self.lowered.once)
+        may_be_on_the_host = not shape and not is_ours
         if dtype != _dtype_of(x) or may_be_on_the_host:
             return False
         if source.columns is not None:

@@ -1,6 +1,7 @@
 """Makes the tensors that a graph reads: once a call, in plain PyTorch, with autograd."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -192,17 +193,7 @@ class Inputs:
             wide = torch.int64 if number.whole else torch.float64
             return [like.new_full((), numbers[number.index], dtype=wide).to(self.template.dtypes[result])]
 
-        def filled(value: Any) -> Any:
-            if isinstance(value, Ref):
-                return values[value.number]
-            if isinstance(value, list | tuple):
-                return [filled(part) for part in value]
-            if isinstance(value, torch.device):
-                return like.device
-            if isinstance(value, Number):
-                return numbers[value.index]
-            return evaluate(value, sizes) if type(value) is int else value
-
+        filled = partial(_filled, values, numbers, sizes, like)
         if operation.op == "custom":
             custom, place, arguments = operation.args
             found = custom(*filled(arguments))
@@ -213,6 +204,21 @@ class Inputs:
         )
         results = [found] if isinstance(found, Tensor) else found
         return results if operation.tracked else [tensor.detach() for tensor in results]
+
+
+def _filled(
+    values: dict[int, Tensor], numbers: Sequence[Any], sizes: Values, like: Tensor, value: Any
+) -> Any:
+    """An operation's argument, as it is in this call."""
+    if isinstance(value, Ref):
+        return values[value.number]
+    if isinstance(value, list | tuple):
+        return [_filled(values, numbers, sizes, like, part) for part in value]
+    if isinstance(value, torch.device):
+        return like.device
+    if isinstance(value, Number):
+        return numbers[value.index]
+    return evaluate(value, sizes) if type(value) is int else value
 
 
 def draw(name: str, shape: tuple[int, ...], like: Tensor, share: float = 0) -> Tensor:

@@ -16,6 +16,8 @@ A back end is a package with one module per operation, holding
         only where `KERNELS` names several: those that can serve the call, the usually fastest first.
         `forward` and `backward` then take one of these names last. All leave the same workspace.
 
+On the CPU one class, `cpu.launcher.Launcher`, is the `forward` and `backward` of all differentiable ones.
+
 Launchers get checked, contiguous, non-empty tensors on one device. A signature's `OPERANDS` share one
 dtype, other floats are float32, and integers are int64. Lengths are clamped, never trusted or read back.
 

@@ -14,6 +14,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from rnnlg_cuda.ops import plans
 from tests.support import backends
 
 settings.register_profile(
@@ -45,6 +46,12 @@ def data_root():
 @pytest.fixture(scope="session")
 def golden_root():
     return folder_from("RNNLG_GOLDEN")
+
+
+@pytest.fixture(autouse=True)
+def no_plans():
+    """A plan outlives the mocks under which it was made."""
+    plans.forget()
 
 
 @pytest.fixture(params=backends.PARAMETERS)

@@ -17,8 +17,10 @@ from bench.gpu.watchdog import watched
 from bench.kernels import gpu_resources, scan
 from bench.measure import on, wait, with_gradients
 from rnnlg_cuda import nn
-from rnnlg_cuda.ops import backends, first_use
+from rnnlg_cuda.ops import backends, first_use, selection, variants
 from rnnlg_cuda.ops.fused import FusedOp
+from rnnlg_cuda.ops.launchers import GpuKernel
+from rnnlg_cuda.ops.small_cases import small_case
 
 SECONDS = 75  # nearly all of it for compiling, on a machine whose other cores are compiling too
 # At H = 1,024 a block can hold few of its weights.
@@ -33,17 +35,22 @@ def _written_kernel(case: gpu_resources.Case, device: torch.device) -> str | Non
     operation = next(value for value in vars(module).values() if isinstance(value, FusedOp))
     inputs, options = gpu_resources.make_inputs(case, T=1, B=1)
     inputs = inputs._make(t if t is None else t.to(device) for t in inputs)
-    return first_use._fault(backends.launcher(device.type, case.operation), operation.plain, inputs, options)
+    if backends.is_native(device.type):  # a rehearsal, in which a launcher is made for the case's sizes
+        small = small_case(inputs, options, torch.Generator())
+        kernel = selection.select(operation.twin, small, options, keep=True).run
+    else:
+        kernel = GpuKernel(backends.launcher(device.type, case.operation))
+    limit = selection.LIMITS[variants.precision(inputs[0].dtype)]
+    return first_use.disagreement(selection.comparisons(kernel, operation.twin, inputs, options), limit)
 
 
 def _generated_kernel(name: str, H: int, device: torch.device) -> str | None:
     cell, arguments, learnt = scan.problem(device, name, T=3, B=5, H=H)
     ours = on("fused", with_gradients(lambda: nn.Scan(cell)(*arguments)[0], learnt))()
     theirs = with_gradients(lambda: scan.Loop(cell)(*arguments), learnt)()
-    errors = torch.tensor([first_use._error(*pair) for pair in zip(ours, theirs, strict=True)])
-    if errors.max() <= first_use.LIMITS["float32"]:
-        return None
-    return f"disagrees with its loop (relative errors {errors.tolist()})"
+    pairs = enumerate(zip(ours, theirs, strict=True))
+    comparisons = [first_use.Comparison(f"tensor {number}", *pair) for number, pair in pairs]
+    return first_use.disagreement(comparisons, selection.LIMITS["float32"])
 
 
 def checks(device_type: str) -> dict[str, Callable[[torch.device], str | None]]:

@@ -19,7 +19,7 @@ from rnnlg_cuda import nn
 from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.gpu import choices
-from rnnlg_cuda.ops import backends, first_use
+from rnnlg_cuda.ops import backends, first_use, plans
 
 T, B, H, D = 2, 2, 4, 3
 ROUNDS, CALLS = 200, 25
@@ -40,8 +40,9 @@ def _launches_left_out() -> Iterator[None]:
     with (
         mock.patch.dict(backends.PACKAGES, cpu=gpu.__name__),
         mock.patch.object(gpu, "problem", lambda: None),
-        mock.patch.object(first_use, "verdict", lambda *_: None),
-        mock.patch.multiple(choices, setting=lambda: "resident", by_shape={}),
+        mock.patch.object(first_use, "fault", lambda *_: None),
+        mock.patch.object(choices, "setting", lambda: "resident"),
+        mock.patch.object(plans, "_plans", {}),
         mock.patch.multiple(launch, submit=lambda *_: None, shared_limit=lambda device: 227 * 1024),
         backends.use_backend("fused"),
     ):

@@ -1,7 +1,5 @@
-"""Launches additive_attention.cpp."""
+"""Describes a call of additive_attention.cpp."""
 
-from rnnlg_cuda.kernels.cpu.launcher import launchers
-from rnnlg_cuda.kernels.signatures import additive_attention as signature
 from rnnlg_cuda.kernels.signatures.additive_attention import Inputs, Options
 
 
@@ -11,6 +9,3 @@ def integers(inputs: Inputs, options: Options) -> tuple[int, ...]:
 
 def workspace_size(inputs: Inputs, options: Options) -> int:
     return inputs.query.shape[0] * inputs.query.shape[1] * inputs.keys.shape[1]
-
-
-forward, backward = launchers(signature, integers)

@@ -1,14 +1,13 @@
-"""Launches attention_decoder.cpp."""
+"""Describes a call of attention_decoder.cpp."""
 
-from rnnlg_cuda.kernels.cpu.launcher import launchers, padded, records
+from rnnlg_cuda.kernels.cpu.frozen import INPUT, Layout, cell_layouts
+from rnnlg_cuda.kernels.cpu.launcher import padded, records
 from rnnlg_cuda.kernels.cpu.recurrence import KEPT
-from rnnlg_cuda.kernels.signatures import attention_decoder as signature
 from rnnlg_cuda.kernels.signatures.attention_decoder import Inputs, Options
 
 
-def integers(inputs: Inputs, options: Options, format: int = 0) -> tuple[int, ...]:
+def integers(inputs: Inputs, options: Options) -> tuple[int, ...]:
     return (
-        format,
         *inputs.x.shape,
         inputs.weight_hh.shape[1],
         *inputs.keys.shape[1:],
@@ -22,4 +21,6 @@ def workspace_size(inputs: Inputs, options: Options) -> int:
     return records(T * B, I + Hp, KEPT[options.cell] * Hp, *inputs.keys.shape[1:], inputs.values.shape[2])
 
 
-forward, backward = launchers(signature, integers)
+def layouts(options: Options) -> dict[str, Layout]:
+    others = {"weight_zh": INPUT[options.cell], "weight_hq": Layout(), "weight_iq": Layout()}
+    return cell_layouts(options.cell) | others

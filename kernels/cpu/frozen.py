@@ -1,6 +1,6 @@
-"""Packs a weight once (weight.cpp), and launches an operation's forward pass on such weights."""
+"""Packs a weight once (weight.cpp)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,10 @@ INPUT = {"lstm": Layout(4), "gru": Layout(3, 1), "rnn_tanh": Layout(), "rnn_relu
 STATE = {cell: Layout(layout.gates) for cell, layout in INPUT.items()}
 
 
+def cell_layouts(cell: str) -> dict[str, Layout]:
+    return {"weight_ih": INPUT[cell], "weight_hh": STATE[cell]}
+
+
 class Packed(NamedTuple):
     format: int
     matrices: dict[str, Tensor]  # by their names among the operation's inputs
@@ -39,16 +43,3 @@ def pack(weight: Tensor, layout: Layout, format: int) -> Tensor:
     packed = weight.new_empty(int(size))
     call("freeze", integers, weight, packed, None)
     return packed
-
-
-def forward(launcher: Any, inputs: Any, options: Any, packed: Packed) -> Any:
-    outputs = launcher.signature.empty_outputs(inputs, options)
-    call(
-        launcher.__name__.rpartition(".")[2],
-        (*launcher.integers(inputs, options, packed.format), False),
-        *inputs._replace(**packed.matrices),
-        None,
-        *outputs,
-        *[None] * len(inputs),
-    )
-    return outputs

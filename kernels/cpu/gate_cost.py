@@ -1,7 +1,5 @@
-"""Launches gate_cost.cpp."""
+"""Describes a call of gate_cost.cpp."""
 
-from rnnlg_cuda.kernels.cpu.launcher import launchers
-from rnnlg_cuda.kernels.signatures import gate_cost as signature
 from rnnlg_cuda.kernels.signatures.gate_cost import Inputs, Options
 
 
@@ -11,6 +9,3 @@ def integers(inputs: Inputs, options: Options) -> tuple[int, ...]:
 
 def workspace_size(inputs: Inputs, options: Options) -> int:
     return inputs.acts.shape[0] * inputs.acts.shape[1]
-
-
-forward, backward = launchers(signature, integers)

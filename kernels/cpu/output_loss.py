@@ -1,7 +1,6 @@
-"""Launches output_loss.cpp."""
+"""Describes a call of output_loss.cpp."""
 
-from rnnlg_cuda.kernels.cpu.launcher import launchers, padded, records
-from rnnlg_cuda.kernels.signatures import output_loss as signature
+from rnnlg_cuda.kernels.cpu.launcher import padded, records
 from rnnlg_cuda.kernels.signatures.output_loss import Inputs, Options
 
 
@@ -12,6 +11,3 @@ def integers(inputs: Inputs, options: Options) -> tuple[int, ...]:
 def workspace_size(inputs: Inputs, options: Options) -> int:
     N = inputs.hidden.shape[0]
     return padded(N) + records(N, inputs.weight.shape[0])
-
-
-forward, backward = launchers(signature, integers)

@@ -1,12 +1,12 @@
-"""Launches sclstm.cpp."""
+"""Describes a call of sclstm.cpp."""
 
-from rnnlg_cuda.kernels.cpu.launcher import launchers, padded, records
-from rnnlg_cuda.kernels.signatures import sclstm as signature
+from rnnlg_cuda.kernels.cpu.frozen import Layout, cell_layouts
+from rnnlg_cuda.kernels.cpu.launcher import padded, records
 from rnnlg_cuda.kernels.signatures.sclstm import Inputs, Options
 
 
-def integers(inputs: Inputs, options: Options, format: int = 0) -> tuple[int, ...]:
-    return format, *inputs.x.shape, *inputs.weight_dc.shape, options.dense
+def integers(inputs: Inputs, options: Options) -> tuple[int, ...]:
+    return *inputs.x.shape, *inputs.weight_dc.shape, options.dense
 
 
 def workspace_size(inputs: Inputs, options: Options) -> int:
@@ -15,4 +15,6 @@ def workspace_size(inputs: Inputs, options: Options) -> int:
     return records(T * B, I + padded(H), 7 * padded(H), 2 * padded(D))
 
 
-forward, backward = launchers(signature, integers)
+def layouts(options: Options) -> dict[str, Layout]:
+    """The reading gate's are left as they are, since a call reads only the rows of its act's features."""
+    return cell_layouts("lstm")

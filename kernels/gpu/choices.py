@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -14,11 +13,9 @@ from rnnlg_cuda.kernels.gpu import records, trials
 SWITCH = "RNNLG_KERNEL"
 SETTINGS = ("timed", "fixed", "resident", "cluster", "stepped", "cudnn")
 MARGIN = 1.05  # how much faster a kernel must be than the usual one, so that noise does not decide
-MOST_SHAPES = 4096
 
 _side: torch.cuda.Stream | None = None
-made: dict[str, str] = {}
-by_shape: dict[Hashable, Any] = {}  # what callers have resolved for exact shapes: one lookup a call
+made: dict[str, str] = {}  # in this process, or taken over from the one that saved a checkpoint
 
 
 @contextmanager
@@ -39,19 +36,6 @@ def in_a_graph() -> bool:
     """
     side = _side
     return side is not None and torch.cuda.current_stream(side.device) == side
-
-
-def adopt(earlier: Mapping[str, str]) -> None:
-    """Takes over another process's `made`. The same kernels give the same bits."""
-    made.update(earlier)
-    by_shape.clear()
-
-
-def keep_for_shape(key: Hashable, resolved: Any, device: torch.device) -> None:
-    if len(by_shape) >= MOST_SHAPES:
-        by_shape.clear()
-    if not trials.capturing(device):  # nothing can be checked or timed then, so the answer is not final
-        by_shape[key] = resolved
 
 
 def setting() -> str:

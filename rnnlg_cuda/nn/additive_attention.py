@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.nn.explaining import Explainable
 from rnnlg_cuda.ops import additive_attention
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths, within
 
@@ -20,7 +21,7 @@ def without_padding(sources: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.where(within(lengths, sources.shape[1])[:, :, None], sources, 0)
 
 
-class AdditiveAttention(torch.nn.Module):
+class AdditiveAttention(Explainable):
     """e_j = vᵀ tanh(W query + U source_j + b),  α = softmax(e),  context = Σ_j α_j source_j.
 
     Example:

@@ -141,7 +141,7 @@ class AttentionDecoder(Freezable):
             as_lengths(lengths, x.shape[0], x.device),
             as_lengths(source_lengths, keys.shape[1], x.device, "source_lengths"),
         ))  # fmt: skip
-        y, h, c, contexts, alphas = attention_decoder(inputs, Options(self.cell), self._packed())
+        y, h, c, contexts, alphas = attention_decoder(inputs, Options(self.cell), self._frozen)
         if self.batch_first:
             y, contexts, alphas = y.transpose(0, 1), contexts.transpose(0, 1), alphas.transpose(0, 1)
         return y, (h, c) if self.cell == "lstm" else h, (contexts, alphas)

@@ -1,20 +1,18 @@
 """Drop-in LSTMCell, GRUCell and RNNCell: sequences of one step."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.nn import handover
 from rnnlg_cuda.nn.drop_in import DropIn
 from rnnlg_cuda.nn.freezing import Matrices
-from rnnlg_cuda.nn.handover import cell_goes_to_torch
-from rnnlg_cuda.ops import direct
-from rnnlg_cuda.ops.frozen import INPUT, STATE
+from rnnlg_cuda.ops import plans
+from rnnlg_cuda.ops.frozen import cell_layouts
+from rnnlg_cuda.ops.plans import Plan
 from rnnlg_cuda.ops.recurrence import Inputs, Options, recurrence
-
-MATRICES = "weight_ih", "weight_hh"
 
 
 def one_step(x: Tensor, input_size: int, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -29,46 +27,51 @@ def one_step(x: Tensor, input_size: int, state: Sequence[Tensor]) -> tuple[Tenso
 class Cell(DropIn, torch.nn.RNNCellBase):
     _cell: Any  # its name among the kernels
 
-    def _matrices(self) -> Matrices:
-        cell = self._cell
-        return {"weight_ih": (self.weight_ih, INPUT[cell]), "weight_hh": (self.weight_hh, STATE[cell])}
-
-    def _weights(self) -> tuple[Any, ...]:
-        return self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
-
     def _step(self, x: Any, hx: Any, h0: Any, c0: Any) -> Any:
         """What torch's `forward(x, hx)` returns. h0 and c0 are the parts of hx."""
-        if self._frozen is not None and (self.training or torch.is_grad_enabled()) and self._needs_guard():
+        if self._frozen is not None and self._needs_guard():
             return self._guarded(Cell._step, x, hx, h0, c0)
-        if direct.is_open(x) and (found := self._directly(x, h0, c0)):
-            return found[1] if found[2] is None else found[1:]
-        if isinstance(x, torch.fx.Proxy):
+        if type(x) is not Tensor and isinstance(x, torch.fx.Proxy):
             return self._as_fx_node(x, hx)
-        state = [part for part in (h0, c0) if part is not None]
-        if self._left_to_torch(x, state) or cell_goes_to_torch(x, self.hidden_size, self._frozen is not None):
+        cell, frozen = self._cell, self._frozen
+        weight_ih, weight_hh, bias_ih, bias_hh = self._weights()
+        tensors = x, weight_ih, weight_hh, bias_ih, bias_hh, h0, c0, None, None
+        key = (
+            cell,
+            self.input_size,
+            self.hidden_size,
+            frozen is None,
+            bias_ih is None,
+            bias_hh is None,
+            h0 is None,
+        )
+        plan = plans.cached(key, [t for t in tensors if t is not None], self._plan, tensors)
+        if plan.run is None:
             return self.REPLACES.forward(self, x, hx)
+        _, h, c = plan.run(tensors, frozen)
+        return (h, c) if cell == "lstm" else h
+
+    def _plan(self, tensors: Sequence[Any]) -> Plan:
+        """Its `run` is the operation's, or None for torch's own `forward`."""
+        given = Inputs(*tensors)
+        x, state = given.x, [part for part in (given.h0, given.c0) if part is not None]
+        if reason := handover.why_torchs_forward(self, x, state) or handover.why_torchs_cell(self, x):
+            return Plan("torch", "torch's own forward", reason)
         steps, start = one_step(x, self.input_size, state)
-        _, h, c = recurrence(Inputs(steps, *self._weights(), *start), Options(self._cell), self._packed())
-        if self._cell == "lstm":
-            return (h, c) if x.dim() == 2 else (h[0], c[0])
-        return h if x.dim() == 2 else h[0]
+        inputs = Inputs(steps, given.weight_ih, given.weight_hh, given.bias_ih, given.bias_hh, *start)
+        of_state = *x.shape[:-1], given.weight_hh.shape[-1]
+        shapes = None, of_state, of_state if self._cell == "lstm" else None
+        return recurrence.plan(inputs, Options(self._cell), shapes=shapes)
 
-    def _directly(self, x: Tensor, h0: Any, c0: Any) -> direct.Results | None:
-        call, held = _direct_call(self._cell, x.shape, self.input_size, self.hidden_size), self._parameters
-        try:  # `Module.__getattr__` is slow
-            weights = held["weight_ih"], held["weight_hh"], held["bias_ih"], held["bias_hh"]
-        except KeyError:
-            weights = self._weights()
-        if call is None:
-            return None
-        return direct.layer(call, x.contiguous(), weights, h0, c0, self._frozen, MATRICES)
+    def _weights(self) -> tuple[Any, ...]:
+        stored = self._parameters  # `Module.__getattr__` is slow
+        try:
+            return stored["weight_ih"], stored["weight_hh"], stored["bias_ih"], stored["bias_hh"]
+        except KeyError:  # one is computed, as under weight norm
+            return self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
 
-
-@lru_cache(1024)
-def _direct_call(cell: str, shape: torch.Size, I: int, H: int) -> direct.Call | None:
-    if len(shape) not in (1, 2) or shape[-1] != I or 0 in (*shape, H):
-        return None
-    return direct.call_for(cell, (1, shape[:-1].numel(), I, H), False, None, (*shape[:-1], H))
+    def _matrices(self) -> Matrices:
+        return {name: (getattr(self, name), layout) for name, layout in cell_layouts(self._cell).items()}
 
 
 class LSTMCell(Cell, torch.nn.LSTMCell):

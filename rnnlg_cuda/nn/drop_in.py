@@ -1,16 +1,13 @@
 """What lets a subclass of a torch.nn module stand wherever that module did."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from rnnlg_cuda.nn.freezing import Freezable
 from rnnlg_cuda.nn.quantisation import QUANTISABLE, qconfig_for
-from rnnlg_cuda.ops import backends, modes
 
 
 def change_class(module: torch.nn.Module, kind: type) -> None:
@@ -57,15 +54,6 @@ class DropIn(Freezable):
         if getattr(self, "recurrent_dropout", 0):
             raise ValueError("torch.nn has no recurrent_dropout; set it to 0 on this module first")
 
-    def _left_to_torch(self, x: Any, state: Iterable[Any], steps: Any = 1) -> bool:
-        """Whether torch's own `forward` must run, for a tool to see what it would have without us."""
-        if backends.mode != "auto":
-            return False
-        if torch.compiler.is_compiling():
-            return torch.compiler.is_exporting() and (modes.unserved(()) or _is_static(steps))
-        exotic = isinstance(x, Tensor) and (x.is_complex() or not modes.is_dense(x))
-        return exotic or modes.unserved((x, *state, *self._parameters.values()))
-
     def _as_fx_node(self, x: torch.fx.Proxy, *rest: Any, **named: Any) -> Any:
         """`torch.fx` keeps torch's own modules whole, and would trace into any other."""
         if self._forward_hooks or self._forward_pre_hooks:
@@ -74,10 +62,3 @@ class DropIn(Freezable):
         named = {name: value for name, value in named.items() if value is not None}
         given = [argument for argument in rest if argument is not None]
         return tracer.create_proxy("call_module", tracer.path_of_module(self), (x, *given), named)
-
-
-def _is_static(steps: Any) -> bool:
-    """Torch's layers export for one length only, but need nothing of ours to run. Our operator takes any."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow, and only export needs it
-
-    return has_static_value(steps)

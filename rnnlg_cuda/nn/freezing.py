@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from rnnlg_cuda.nn.explaining import Explainable
 from rnnlg_cuda.ops import modes
 from rnnlg_cuda.ops.frozen import Frozen, Layout, Packed
 
@@ -15,8 +16,8 @@ Matrices = dict[str, tuple[Tensor | None, Layout]]
 REFUSAL = "a frozen module cannot be trained: call eval(), or thaw it with rnnlg_cuda.freeze(model, None)"
 
 
-class Freezable(torch.nn.Module):
-    """A subclass lists its `_matrices`, gives `_packed()` to its operation, and opens `forward` with
+class Freezable(Explainable):
+    """A subclass lists its `_matrices`, gives `_frozen` to its operation, and opens `forward` with
 
     if self._needs_guard():
         return self._guarded(Subclass.forward, ...)

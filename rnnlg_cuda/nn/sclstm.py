@@ -14,7 +14,7 @@ from rnnlg_cuda.nn.cells import one_step
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.nn.parameters import add_parameters, draw_uniform
 from rnnlg_cuda.nn.sequences import checked_rate, recurrent_mask, time_major
-from rnnlg_cuda.ops.frozen import INPUT, STATE
+from rnnlg_cuda.ops.frozen import cell_layouts
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
 from rnnlg_cuda.ops.sclstm import Inputs, sclstm
 
@@ -73,8 +73,7 @@ class SCLSTMBase(Freezable):
         return *matrices, self.bias, self.bias_r, self.weight_dg, self.weight_dr
 
     def _matrices(self) -> Matrices:
-        """The reading gate's are left as they are, since a call reads only the rows of its act's features."""
-        return {"weight_ih": (self.weight_ih, INPUT["lstm"]), "weight_hh": (self.weight_hh, STATE["lstm"])}
+        return {name: (getattr(self, name), layout) for name, layout in cell_layouts("lstm").items()}
 
     def _inputs(self, x: Tensor, d0: Tensor, *per_call: Tensor | None) -> Inputs:
         return Inputs._make((x, d0, *self._weights(), *per_call))
@@ -138,7 +137,7 @@ class SCLSTM(SCLSTMBase):
         h0, c0 = (None, None) if state is None else state
         mask = recurrent_mask(self.recurrent_dropout, self.training, x, self.hidden_size)
         inputs = self._inputs(x, d0, act_bias, h0, c0, mask, as_lengths(lengths, x.shape[0], x.device))
-        y, h, c, d, acts = sclstm(inputs, return_acts, self._packed())
+        y, h, c, d, acts = sclstm(inputs, return_acts, self._frozen)
         y = y.transpose(0, 1) if self.batch_first else y
         if not return_acts or acts is None:
             return y, (h, c, d)
@@ -160,5 +159,5 @@ class SCLSTMCell(SCLSTMBase):
             x, self.input_size, state if act_bias is None else (*state, act_bias)
         )
         inputs = self._inputs(steps, d, extra[0] if extra else None, h, c, None, None)
-        _, h, c, d, _ = sclstm(inputs, packed=self._packed())
+        _, h, c, d, _ = sclstm(inputs, frozen=self._frozen)
         return (h, c, d) if x.dim() == 2 else (h[0], c[0], d[0])

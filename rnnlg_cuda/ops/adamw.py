@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.ops import backends
+from rnnlg_cuda.kernels.cpu import adamw as launcher
+from rnnlg_cuda.ops import plans
 
 BETAS, EPSILON, MAX_NORM = (0.9, 0.999), 1e-8, 5.0
 
@@ -31,9 +32,9 @@ class AdamW:
     def step(self, gradients: Sequence[Tensor]) -> None:
         """`gradients` are as `torch.autograd.grad` gives them."""
         gradients = [gradient.contiguous() for gradient in gradients]
-        if backends.has_cpu_kernels(self.parameters[0]):
+        if plans.use_cpu_kernel(self.parameters[0]):
             groups = list(zip(self.parameters, gradients, self.means, self.squares, strict=True))
-            backends.launcher("cpu", "adamw").step(groups, self.rate, self._decay, self.steps)
+            launcher.step(groups, self.rate, self._decay, self.steps)
             return
         with torch.no_grad():
             # Two biases may share one gradient tensor, so it is not scaled in place.

@@ -7,7 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.kernels.signatures import Shape
+
 MaybeTensors = Sequence[Tensor | None]
+Shapes = Sequence[Shape | None]
+Dtypes = list[tuple[int, torch.dtype]]  # places among some tensors, and a dtype for each
 
 EXACT_DTYPES = {
     "lengths": torch.int64,
@@ -33,44 +37,63 @@ def autocast_dtype(lead: Tensor, device_type: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device_type)
 
 
-def contiguous(kind: Any, tensors: MaybeTensors) -> Any:
-    return kind._make([tensor if tensor is None else tensor.contiguous() for tensor in tensors])
+def contiguous(tensors: MaybeTensors) -> list[Any]:
+    return [tensor if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def prepare(
+def converted(tensors: MaybeTensors, dtypes: Dtypes) -> list[Any]:
+    """With those that `dtypes` lists made contiguous, and cast."""
+    tensors = list(tensors)
+    for place, dtype in dtypes:
+        if (tensor := tensors[place]) is not None:
+            tensors[place] = (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()
+    return tensors
+
+
+def reshaped(tensors: MaybeTensors, shapes: Shapes) -> list[Any]:
+    """A shape of None drops its tensor."""
+    return [
+        None if tensor is None or shape is None else _in_shape(tensor, shape)
+        for tensor, shape in zip(tensors, shapes, strict=True)
+    ]
+
+
+def _in_shape(tensor: Tensor, shape: Shape) -> Tensor:
+    # The ranks come first, or `torch.compile` would guard on whether unrelated sizes are equal.
+    return tensor if tensor.dim() == len(shape) and tensor.shape == shape else tensor.reshape(shape)
+
+
+def shapes_of(tensors: MaybeTensors) -> Shapes:
+    return [None if tensor is None else tensor.shape for tensor in tensors]
+
+
+def checked_dtypes(
     signature: ModuleType, inputs: Any, options: Any, operand: torch.dtype, mixed: bool
-) -> tuple[Any, bool, bool]:
-    """Returns `inputs`, contiguous, with operands in `operand` and other floats in float32 (or all in
-    float64); whether any needs a gradient; and whether any is empty. One pass, since it runs at every call.
+) -> Dtypes:
+    """Checks `inputs`. Operands are to run in `operand` and other floats in float32, or all in float64.
 
     All floats must come in the first input's dtype, except that state may be float32 beside
     half-precision operands. Under autocast (`mixed`) any mixture will do.
     """
-    names, lead = inputs._fields, inputs[0]
-    device, given = lead.device, lead.dtype
+    lead_name, device, given = inputs._fields[0], inputs[0].device, inputs[0].dtype
     other = torch.float64 if operand == torch.float64 else torch.float32
-    if not given.is_floating_point:
-        raise TypeError(f"{names[0]} must be a floating-point tensor, got {given}")
-    uniform = given if given == operand == other else None
-    prepared, learnt, empty = [], False, False
-    for name, tensor, shape in zip(names, inputs, signature.shapes(inputs, options), strict=True):
-        if tensor is not None:
-            if tensor.shape != shape:
-                raise ValueError(f"{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}")
-            if tensor.device != device:
-                raise ValueError(f"{name} is on {tensor.device}, but {names[0]} is on {device}")
-            if (dtype := tensor.dtype) != EXACT_DTYPES.get(name, uniform):
-                if name in EXACT_DTYPES:
-                    raise TypeError(f"{name} must be {EXACT_DTYPES[name]}, got {dtype}")
-                is_operand = name in signature.OPERANDS
-                wide_state = not is_operand and given in HALVES and dtype == torch.float32
-                if not (dtype == given or wide_state or (mixed and dtype.is_floating_point)):
-                    raise TypeError(f"{name} is {dtype}, but {names[0]} is {given}")
-                tensor = tensor.to(operand if is_operand else other)
-            tensor, learnt, empty = (
-                tensor.contiguous(),
-                learnt or tensor.requires_grad,
-                empty or tensor.numel() == 0,
-            )
-        prepared.append(tensor)
-    return type(inputs)(*prepared), learnt, empty
+    dtypes = []
+    for place, shape in enumerate(signature.shapes(inputs, options)):
+        name, tensor = inputs._fields[place], inputs[place]
+        if tensor is None:
+            continue
+        if tensor.shape != shape:
+            raise ValueError(f"{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}")
+        if tensor.device != device:
+            raise ValueError(f"{name} is on {tensor.device}, but {lead_name} is on {device}")
+        if name in EXACT_DTYPES:
+            if tensor.dtype != EXACT_DTYPES[name]:
+                raise TypeError(f"{name} must be {EXACT_DTYPES[name]}, got {tensor.dtype}")
+            dtypes.append((place, tensor.dtype))
+            continue
+        is_operand = name in signature.OPERANDS
+        is_wide_state = not is_operand and given in HALVES and tensor.dtype == torch.float32
+        if not (tensor.dtype == given or is_wide_state or (mixed and tensor.is_floating_point())):
+            raise TypeError(f"{name} is {tensor.dtype}, but {lead_name} is {given}")
+        dtypes.append((place, operand if is_operand else other))
+    return dtypes

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from rnnlg_cuda.kernels.signatures import beam_topk as signature
 from rnnlg_cuda.kernels.signatures.beam_topk import MAX_K, Inputs, Options, Outputs
-from rnnlg_cuda.ops.arguments import check_rank, prepare
+from rnnlg_cuda.ops.arguments import check_rank, checked_dtypes, converted
 from rnnlg_cuda.ops.fused import FusedOp
 
 
@@ -55,12 +55,16 @@ def beam_topk(
         scores (float32 or wider), parents and tokens, each (B,k), best first and with no gradient.
     """
     check_rank("logits", logits, "B,K,V")
+    if not logits.is_floating_point():
+        raise TypeError(f"logits must be a floating-point tensor, got {logits.dtype}")
     if k < 1 or logits.shape[2] < 1:
         raise ValueError(f"k and the vocabulary size must be at least 1, got {k} and {logits.shape[2]}")
     inputs, options = Inputs(logits.detach(), scores.detach(), banned), Options(k)
     if k > MAX_K:
-        wide = torch.promote_types(logits.dtype, torch.float32)
-        outputs = op.twin(prepare(signature, inputs, options, wide, mixed=False)[0], options)
+        dtypes = checked_dtypes(
+            signature, inputs, options, torch.promote_types(logits.dtype, torch.float32), False
+        )
+        outputs = op.twin(converted(inputs, dtypes), options)
     else:
         outputs = op(inputs, options)
     return outputs.scores, outputs.parents, outputs.tokens

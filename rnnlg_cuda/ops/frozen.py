@@ -1,7 +1,7 @@
 """The packed copies of one module's weights, which `rnnlg_cuda.freeze` asks for."""
 
 import ctypes
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from rnnlg_cuda.kernels.cpu.frozen import FORMATS, INPUT, STATE, Layout, Packed, pack
-from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.kernels.cpu.frozen import FORMATS, INPUT, STATE, Layout, Packed, cell_layouts, pack
+from rnnlg_cuda.ops import backends, modes, plans
 from rnnlg_cuda.ops.watching import Watch, can_watch, readable, watch
 
-__all__ = ["FORMATS", "INPUT", "STATE", "Frozen", "Layout", "Packed"]
+__all__ = ["FORMATS", "INPUT", "STATE", "Frozen", "Layout", "Packed", "cell_layouts"]
+
+Matrices = Sequence[tuple[int, str, Layout]]  # each one's place among a call's tensors, name and layout
 
 
 class _Snapshot:
@@ -45,7 +47,6 @@ class _Snapshot:
 @dataclass(frozen=True, slots=True)
 class _Copy:
     source: Watch | _Snapshot
-    form: tuple[tuple[int, ...], Layout]  # the weight's shape and layout
     packed: Tensor
 
 
@@ -68,33 +69,39 @@ class Frozen:
     def __reduce__(self) -> tuple[Any, ...]:
         return Frozen, (self.weights,)
 
-    def current(self, name: str, weight: Any, form: tuple[tuple[int, ...], Layout]) -> Tensor | None:
-        """The copy of `weight`, if there is one that is up to date and has this shape and layout."""
-        copy = self.copies.get(name)
-        return copy.packed if copy is not None and copy.form == form and copy.source.holds(weight) else None
-
     def compares_at_each_call(self) -> bool:
         return any(isinstance(copy.source, _Snapshot) for copy in self.copies.values())
 
-    def reads_in_place(self, weights: Iterable[Any]) -> bool:
-        """A kernel takes all of its matrices in one format, so one that cannot be watched decides for all."""
-        return self.weights == "float32" and any(self._is_computed(w) or not can_watch(w) for w in weights)
+    def copies_of(self, tensors: Sequence[Any], matrices: Matrices) -> list[Any] | None:
+        """`tensors`, with packed copies for those that `matrices` lists. None if they are read in place."""
+        found = list(tensors)
+        for place, name, layout in matrices:
+            copy = self.copies.get(name)
+            if copy is not None and copy.source.holds(tensors[place]):
+                found[place] = copy.packed
+            elif self._can_pack(tensors, matrices):
+                found[place] = self._pack(name, tensors[place], layout)
+            else:
+                return None
+        return found
 
-    def packed(self, matrices: Mapping[str, tuple[Tensor | None, Layout]], suffix: str = "") -> Packed | None:
-        """None where the weights are used as they are."""
+    def packed(self, matrices: Mapping[str, tuple[Tensor | None, Layout]]) -> Packed | None:
+        """The same, by name, for a caller that has no plan."""
         given = {name: (weight, layout) for name, (weight, layout) in matrices.items() if weight is not None}
         weights = [weight for weight, _ in given.values()]
-        if torch.compiler.is_compiling() or modes.unserved(weights) or not backends.cpu_kernels_run():
+        if not (weights and weights[0].is_cpu and backends.is_native("cpu")):
             return None
-        copies = {}
-        for name, (weight, layout) in given.items():
-            copy = self.current(name + suffix, weight, (weight.shape, layout))
-            if copy is None:
-                if not all(_packable(*one) for one in given.values()) or self.reads_in_place(weights):
-                    return None
-                copy = self._pack(name + suffix, weight, layout)
-            copies[name] = copy
-        return Packed(self.format, copies)
+        if plans.decide(weights, torch.float32, optional=True).route != "kernel":
+            return None
+        copies = self.copies_of(weights, [(i, name, given[name][1]) for i, name in enumerate(given)])
+        return None if copies is None else Packed(self.format, dict(zip(given, copies, strict=True)))
+
+    def _can_pack(self, tensors: Sequence[Any], matrices: Matrices) -> bool:
+        """A kernel takes all of its matrices in one format, so one that cannot be watched decides for all."""
+        if not all(_packable(tensors[place], layout) for place, _, layout in matrices):
+            return False
+        weights = [tensors[place] for place, _, _ in matrices]
+        return self.weights != "float32" or all(can_watch(w) and not self._is_computed(w) for w in weights)
 
     def _is_computed(self, weight: Any) -> bool:
         return self._computes and type(weight) is not Parameter
@@ -106,7 +113,7 @@ class Frozen:
         values = source.values if isinstance(source, _Snapshot) else readable(weight).detach()
         packed = pack(values.float().contiguous(), layout, self.format)
         if isinstance(source, Watch) or self.weights != "float32":
-            self.copies[name] = _Copy(source, (tuple(weight.shape), layout), packed)
+            self.copies[name] = _Copy(source, packed)
         else:
             self.copies.pop(name, None)  # later calls read it in place
         return packed

@@ -1,28 +1,39 @@
 """Turns a signature, its launchers and its plain-PyTorch twin into one differentiable function.
 
-There are two ways in to the same launchers. A `torch.library` operator (with a fake, and a backward that
-is an operator too) serves `torch.compile` and `torch.export`. Otherwise an `autograd.Function` is used,
-whose call costs about a third as much. Where PyTorch must see each operation (modes.py), the twin runs.
+A call is planned once, and the plan then runs it in one of three ways. Ordinary calls reach a kernel through
+an `autograd.Function`. `torch.compile` and `torch.export` reach it through a `torch.library` operator, whose
+call costs three times as much. Where PyTorch must see each operation, or there is no kernel, the twin runs.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.errors import BackendError
-from rnnlg_cuda.kernels.cpu import frozen, library, workspaces
-from rnnlg_cuda.kernels.gpu import choices
-from rnnlg_cuda.ops import backends, modes
-from rnnlg_cuda.ops.arguments import MaybeTensors, autocast_dtype, contiguous, prepare
-from rnnlg_cuda.ops.launchers import Launcher, Twin
+from rnnlg_cuda.kernels.cpu import library, workspaces
+from rnnlg_cuda.ops import backends, modes, plans
+from rnnlg_cuda.ops.arguments import (
+    Dtypes,
+    MaybeTensors,
+    Shapes,
+    autocast_dtype,
+    checked_dtypes,
+    contiguous,
+    converted,
+    reshaped,
+    shapes_of,
+)
+from rnnlg_cuda.ops.frozen import Frozen, Matrices
+from rnnlg_cuda.ops.gradients import by_running_again
+from rnnlg_cuda.ops.launchers import Twin
+from rnnlg_cuda.ops.plans import Plan
 from rnnlg_cuda.ops.registration import register
 from rnnlg_cuda.ops.selection import select
 from rnnlg_cuda.ops.watching import readable
-
-Casts = list[tuple[int, torch.dtype]]  # places among the inputs or outputs, and the dtype for each
 
 
 class FusedOp:
@@ -45,172 +56,142 @@ class FusedOp:
         states: tuple[str, ...] = (),
         differentiable: bool = True,
     ) -> None:
-        self.signature, self.eager = signature, eager
-        self.results, self.states, self.differentiable = results, states, differentiable
-        self.name = signature.__name__.rpartition(".")[2]
-        self.plain = Twin(signature, eager, differentiable)
-        self.operator = register(self.plain, check_values)
+        self.signature, self.results, self.states = signature, results, states
+        self.twin = Twin(signature, eager, differentiable)
+        self.name, self.operator = self.twin.name, register(self.twin, check_values)
 
-    def __call__(self, inputs: Any, options: Any, packed: frozen.Packed | None = None) -> Any:
-        """`packed` stands in for some weights, in a call on the CPU that needs no gradient."""
-        if modes.unserved(inputs):
-            if backends.mode == "fused" and not modes.within_a_cell():
-                raise BackendError("no fused kernels: PyTorch is tracing or transforming this call")
-            return self._first_call(inputs, options, None, mode="eager")
-        if torch.compiler.is_compiling():
-            return self._first_call(inputs, options, None)
-        # All that the checks, the casts and the choice of kernel depend on: a call like it repeats none.
-        key = (
-            self.name,
-            options,
-            *[t if t is None else (t.shape, t.dtype, t.device, t.requires_grad) for t in inputs],
-            *_circumstances(inputs[0]),
-        )
-        plan = choices.by_shape.get(key)
-        if plan is None:
-            return self._first_call(inputs, options, key, packed)
-        tensors = [t if t is None else t.contiguous() for t in inputs]
-        for index, dtype in plan.casts:
-            tensors[index] = tensors[index].to(dtype)
-        return self._narrowed(plan.run(tensors, packed), plan.narrow)
+    def __call__(self, inputs: Any, options: Any, frozen: Frozen | None = None, suffix: str = "") -> Any:
+        """`frozen` has copies of the weights, under their names in the signature followed by `suffix`."""
+        key = self.name, options, suffix, *map(type, inputs)
+        plan = plans.cached(key, [t for t in inputs if t is not None], self.plan, inputs, options, suffix)
+        return self.signature.Outputs(*plan.run(inputs, frozen))
 
-    def _first_call(
-        self,
-        given: Any,
-        options: Any,
-        key: Hashable,
-        packed: frozen.Packed | None = None,
-        mode: backends.Mode | None = None,
-    ) -> Any:
-        lead = given[0]
-        device = lead.device
-        lowered = autocast_dtype(lead, device.type)
-        dtype = lowered if lowered is not None and self.differentiable else lead.dtype
-        operand = (
-            backends.fused_operand_dtype(mode or backends.current_mode(), device, dtype)
-            if dtype.is_floating_point
-            else None
-        )
+    def plan(self, inputs: Any, options: Any, suffix: str = "", shapes: Shapes | None = None) -> Plan:
+        """Checks a call, and gives a plan whose `run(tensors, frozen)` makes calls like it.
+
+        With `shapes` for the outputs, `tensors` may differ from `inputs` by axes of size 1. A view costs as
+        much as a small step does, and the CPU's kernels need none.
+        """
+        lead, differentiable = inputs[0], self.twin.differentiable
+        if not lead.is_floating_point():
+            raise TypeError(f"{inputs._fields[0]} must be a floating-point tensor, got {lead.dtype}")
+        lowered = autocast_dtype(lead, lead.device.type)
+        dtype = lowered if lowered is not None and differentiable else lead.dtype
         wide = torch.float64 if dtype == torch.float64 else torch.float32
-        inputs, learnt, empty = prepare(self.signature, given, options, operand or wide, lowered is not None)
-        keep = learnt and self.differentiable and torch.is_grad_enabled()
+        plan = plans.decide(inputs, dtype)
+        casts = checked_dtypes(self.signature, inputs, options, plan.operand or wide, lowered is not None)
         names = () if dtype == wide else self.results if lowered is not None else self.results + self.states
         narrow = [(self.signature.Outputs._fields.index(name), dtype) for name in names]
-        if operand is None or empty:
-            return self._narrowed(self.twin(inputs, options), narrow)
-        if key is None:
-            return self._narrowed(self.operator(*inputs, *options, keep)[:-1], narrow)
+        is_learnt = any([t is not None and t.requires_grad for t in inputs])  # noqa: C419
+        keep = is_learnt and differentiable and torch.is_grad_enabled()
 
-        launcher = select(self.name, self.plain, device.type, inputs, options, keep)
-        casts = [(i, t.dtype) for i, t in enumerate(inputs) if t is not None and t.dtype != given[i].dtype]
-        size = launcher.workspace_size(inputs, options) if keep else 0
-        rounding = dtype == torch.bfloat16 and backends.PACKAGES[device.type] == backends.CPU_PACKAGE
-        plan = _Plan(self, launcher, options, device.type, casts, narrow, keep, size, rounding)
-        choices.keep_for_shape(key, plan, device)
-        return self._narrowed(plan.run(inputs, packed), narrow)
+        run: Any
+        if plan.route == "plain":
+            run = partial(_through_torch, partial(self.twin, options=options), casts, narrow)
+        elif plan.route == "operator":
+            run = partial(_through_torch, partial(self._call_operator, options, keep), casts, narrow)
+        else:
+            casts = [(i, to) for i, to in casts if inputs[i].dtype != to or not inputs[i].is_contiguous()]
+            is_native = backends.is_native(lead.device.type)
+            plan = select(self.twin, inputs._make(converted(inputs, casts)), options, keep, shapes)
+            layouts = getattr(plan.run, "layouts", {}).items()
+            places = [(inputs._fields.index(name), name + suffix, layout) for name, layout in layouts]
+            run = _Launch(
+                plan.run,
+                self.twin,
+                options,
+                shapes_of(inputs),
+                casts,
+                narrow,
+                matrices=[matrix for matrix in places if inputs[matrix[0]] is not None],
+                workspace_size=plan.run.workspace_size(inputs, options) if keep else None,
+                is_native=is_native,
+                bfloat16_products=is_native and dtype == torch.bfloat16,
+            ).run
+            if is_native:
+                return plan._replace(run=run)
+        return plan._replace(
+            run=run if shapes is None else partial(_by_views, run, shapes_of(inputs), shapes)
+        )
 
-    def _narrowed(self, found: Any, narrow: Casts) -> Any:
-        outputs = list(found)
-        for index, dtype in narrow:
-            if outputs[index] is not None:
-                outputs[index] = outputs[index].to(dtype)
-        return self.signature.Outputs(*outputs)
-
-    def twin(self, inputs: Any, options: Any) -> Any:
-        return _without_autocast(inputs[0].device.type, self.eager, inputs, options)
-
-    def differentiable_backward(
-        self, inputs: MaybeTensors, options: Any, grads: MaybeTensors, needs: Sequence[bool]
-    ) -> list[Tensor | None]:
-        """The kernels give first derivatives only, for one plain gradient. The twin gives the rest."""
-        create = torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Fresh aliases keep one tensor's two roles apart, as when the keys are also the values.
-            aliases = [t if t is None else t.view_as(t) for t in inputs]
-            assert aliases[0] is not None
-            outputs = _without_autocast(aliases[0].device.type, self.plain.widened, aliases, options)
-        pairs = [(o, g) for o, g in zip(outputs, grads, strict=True) if g is not None and o.requires_grad]
-        wanted = [t for t, need in zip(aliases, needs, strict=True) if need and t is not None]
-        if not pairs:
-            return [None] * len(needs)
-        ends, seeds = [o for o, _ in pairs], [g.float() for _, g in pairs]
-        found = iter(torch.autograd.grad(ends, wanted, seeds, create_graph=create, allow_unused=True))
-        return [next(found) if need else None for need in needs]
+    def _call_operator(self, options: Any, keep: bool, tensors: MaybeTensors) -> MaybeTensors:
+        *outputs, _workspace = self.operator(*tensors, *options, keep)
+        return outputs
 
 
-def _without_autocast(device_type: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    if device_type == "meta" or not torch.is_autocast_enabled(device_type):
-        return function(*arguments)
-    with torch.autocast(device_type, enabled=False):
-        return function(*arguments)
+def _through_torch(
+    function: Callable[..., Any], casts: Dtypes, narrow: Dtypes, tensors: MaybeTensors, frozen: Frozen | None
+) -> MaybeTensors:
+    return converted(function(converted(tensors, casts)), narrow)
 
 
-def _circumstances(lead: Tensor) -> tuple[Hashable, ...]:
-    device_type = "cpu" if lead.is_cpu else "cuda" if lead.is_cuda else lead.device.type
-    package = backends.PACKAGES.get(device_type)
-    usable = package and backends.mode != "eager" and backends.problem(device_type) is None
-    on_trial = usable and not backends.is_native(device_type)
-    card = on_trial and (choices.in_a_graph(), torch.backends.cuda.matmul.fp32_precision)
-    return backends.mode, usable, card, usable and autocast_dtype(lead, device_type), torch.is_grad_enabled()
+def _by_views(
+    run: Callable[..., Any],
+    of_inputs: Shapes,
+    of_outputs: Shapes,
+    tensors: MaybeTensors,
+    frozen: Frozen | None,
+) -> MaybeTensors:
+    return reshaped(run(reshaped(tensors, of_inputs), frozen), of_outputs)
 
 
-class _Plan(NamedTuple):
-    """What the first call found out, for calls with the same shapes."""
+@dataclass(frozen=True, slots=True)
+class _Launch:
+    """A kernel, and all that planning found out about the calls that it is to serve."""
 
-    op: FusedOp
-    launcher: Launcher
+    launcher: Any
+    twin: Twin
     options: Any
-    device_type: str
-    casts: Casts
-    narrow: Casts
-    keep: bool
-    workspace_size: int
+    shapes: Shapes  # of the inputs, as the signature has them
+    casts: Dtypes  # of the inputs
+    narrow: Dtypes  # of the outputs
+    matrices: Matrices  # that may be frozen
+    workspace_size: int | None  # None where no backward will follow
+    is_native: bool
     bfloat16_products: bool  # on the CPU, whose kernels take float32 operands
 
-    def run(self, tensors: MaybeTensors, packed: frozen.Packed | None) -> Any:
-        if self.keep:
-            return _Function.apply(self, *tensors)
-        if packed is None:
-            if self.device_type == "cpu":  # some may be frozen for another operation, as an output layer is
-                tensors = [t if t is None else readable(t) for t in tensors]
-            return self.forward(tensors, None)
-        return frozen.forward(self.launcher, self.op.signature.Inputs._make(tensors), self.options, packed)
+    def run(self, tensors: MaybeTensors, frozen: Frozen | None) -> MaybeTensors:
+        if self.workspace_size is not None:
+            outputs = _Function.apply(self, *(converted(tensors, self.casts) if self.casts else tensors))
+        elif frozen is not None and self.matrices and (packed := frozen.copies_of(tensors, self.matrices)):
+            packed = converted(packed, self.casts) if self.casts else packed
+            outputs = self.launcher.forward(packed, self.options, None, frozen.format)
+        else:
+            tensors = converted(tensors, self.casts) if self.casts else tensors
+            if self.is_native and not self.matrices:  # an output layer may be frozen for another operation
+                tensors = self.twin.signature.Inputs(*[t if t is None else readable(t) for t in tensors])
+            outputs = self.launch(self.launcher.forward, tensors, self.options, None)
+        return converted(outputs, self.narrow) if self.narrow else outputs
 
-    def forward(self, tensors: MaybeTensors, workspace: Tensor | None) -> Any:
-        inputs = self.op.signature.Inputs._make(tensors)
-        return self.launch(self.launcher.forward, inputs, self.options, workspace)
-
-    def launch(self, *call: Any) -> Any:
+    def launch(self, one_pass: Callable[..., Any], *arguments: Any) -> Any:
         if self.bfloat16_products:
-            call = library.with_bfloat16_products, *call
-        return _without_autocast(self.device_type, *call)
+            return library.with_bfloat16_products(one_pass, *arguments)
+        return one_pass(*arguments)
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: _Plan, *inputs: Any) -> Any:
-        size = plan.workspace_size
-        if plan.device_type == "cpu":
-            workspace = workspaces.take(size)
-        else:
-            workspace = inputs[0].new_empty(size, dtype=torch.float32)
-        ctx.plan = plan
+    def forward(ctx: Any, launch: _Launch, *inputs: Any) -> Any:
+        size: Any = launch.workspace_size
+        workspace = (
+            workspaces.take(size) if launch.is_native else inputs[0].new_empty(size, dtype=torch.float32)
+        )
+        ctx.launch = launch
         ctx.save_for_backward(workspace, *inputs)
         ctx.set_materialize_grads(False)
-        return tuple(plan.forward(inputs, workspace))
+        return tuple(launch.launch(launch.launcher.forward, inputs, launch.options, workspace))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        (op, launcher, options, *_), (workspace, *inputs) = ctx.plan, ctx.saved_tensors
-        needs = ctx.needs_input_grad[1:]
+        launch, (workspace, *inputs), needs = ctx.launch, ctx.saved_tensors, ctx.needs_input_grad[1:]
         if torch.is_grad_enabled() or modes.unserved_backward(grads):
-            return None, *op.differentiable_backward(inputs, options, grads, needs)
-        Inputs, Outputs = op.signature.Inputs, op.signature.Outputs
-        arguments = (
-            contiguous(Inputs, inputs),
-            options,
-            workspace,
-            contiguous(Outputs, grads),
-            Inputs._make(needs),
-        )
-        return None, *ctx.plan.launch(launcher.backward, *arguments)
+
+            def twin(tensors: Sequence[Tensor]) -> MaybeTensors:
+                return reshaped(
+                    launch.twin(reshaped(tensors, launch.shapes), launch.options), shapes_of(grads)
+                )
+
+            return None, *by_running_again(twin, inputs, grads, needs)
+        # A hook on saved tensors may have given them back in another layout.
+        arguments = contiguous(inputs), launch.options, workspace, contiguous(grads), needs
+        return None, *launch.launch(launch.launcher.backward, *arguments)

@@ -1,15 +1,17 @@
-"""What runs an operation's two passes: a back end's module, one of its kernels, or the plain twin."""
+"""What runs an operation's two passes: the CPU's kernel, one of the GPU's, or the plain twin."""
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.ops.arguments import HALVES
+
 
 class Launcher(Protocol):
-    """`kernels/__init__.py` describes the three."""
+    """As `kernels/__init__.py` describes, but tensors may come and go in any kind of sequence."""
 
     def workspace_size(self, inputs: Any, options: Any) -> int: ...
 
@@ -18,48 +20,60 @@ class Launcher(Protocol):
     def backward(self, inputs: Any, options: Any, workspace: Tensor, grads: Any, needs: Any) -> Any: ...
 
 
-class Kernel:
-    """One of the several kernels of a module of `kernels.gpu`."""
+def without_autocast(function: Callable[..., Any], inputs: Any, *arguments: Any) -> Any:
+    device_type = inputs[0].device.type
+    if device_type == "meta" or not torch.is_autocast_enabled(device_type):
+        return function(inputs, *arguments)
+    with torch.autocast(device_type, enabled=False):
+        return function(inputs, *arguments)
 
-    def __init__(self, module: ModuleType, name: str) -> None:
+
+class GpuKernel:
+    """A module of `kernels.gpu`, and the name of one of its kernels if it has several."""
+
+    def __init__(self, module: ModuleType, *name: str) -> None:
         self.module, self.name = module, name
 
     def workspace_size(self, inputs: Any, options: Any) -> int:
         return self.module.workspace_size(inputs, options)
 
     def forward(self, inputs: Any, options: Any, workspace: Tensor | None) -> Any:
-        return self.module.forward(inputs, options, workspace, self.name)
+        inputs = self.module.Inputs._make(inputs)
+        return without_autocast(self.module.forward, inputs, options, workspace, *self.name)
 
     def backward(self, inputs: Any, options: Any, workspace: Tensor, grads: Any, needs: Any) -> Any:
-        return self.module.backward(inputs, options, workspace, grads, needs, self.name)
+        Inputs, Outputs = self.module.Inputs, self.module.Outputs
+        arguments = Inputs._make(inputs), options, workspace, Outputs._make(grads), Inputs._make(needs)
+        return without_autocast(self.module.backward, *arguments, *self.name)
 
 
-class Twin(NamedTuple):
-    """Plain PyTorch with a kernel's dtypes. It keeps nothing, so its backward runs the forward again."""
+class Twin:
+    """An operation in plain PyTorch. As a launcher it keeps nothing, so its backward runs forward again."""
 
-    signature: ModuleType
-    eager: Callable[[Any, Any], Any]
-    differentiable: bool
+    def __init__(self, signature: ModuleType, eager: Callable[[Any, Any], Any], differentiable: bool) -> None:
+        self.signature, self.eager, self.differentiable = signature, eager, differentiable
+        self.name = signature.__name__.rpartition(".")[2]
 
-    def widened(self, inputs: Any, options: Any) -> Any:
-        wide = (t.float() if t is not None and t.is_floating_point() else t for t in inputs)
-        return self.eager(self.signature.Inputs._make(wide), options)
+    def __call__(self, inputs: Any, options: Any) -> Any:
+        """In float32, or in float64."""
+        wide = [t.float() if t is not None and t.dtype in HALVES else t for t in inputs]
+        return without_autocast(self.eager, self.signature.Inputs(*wide), options)
 
     def workspace_size(self, inputs: Any, options: Any) -> int:
         return 0
 
     def forward(self, inputs: Any, options: Any, workspace: Tensor | None) -> Any:
-        outputs = self.signature.empty_outputs(inputs, options)
-        pairs = zip(outputs, self.widened(inputs, options), strict=True)
+        """In a kernel's dtypes."""
+        outputs = self.signature.empty_outputs(self.signature.Inputs._make(inputs), options)
+        pairs = zip(outputs, self(inputs, options), strict=True)
         return outputs._make(empty if empty is None else empty.copy_(found) for empty, found in pairs)
 
     def backward(self, inputs: Any, options: Any, workspace: Tensor, grads: Any, needs: Any) -> Any:
-        def total(learnt: dict[str, Tensor]) -> Tensor:
-            pairs = zip(self.widened(inputs._replace(**learnt), options), grads, strict=True)
-            return sum(((o * g).sum() for o, g in pairs if g is not None), inputs[0].new_zeros(()))
+        def total(learnt: dict[int, Tensor]) -> Tensor:
+            outputs = self([learnt.get(place, t) for place, t in enumerate(inputs)], options)
+            terms = [(y * grad).sum() for y, grad in zip(outputs, grads, strict=True) if grad is not None]
+            return sum(terms, inputs[0].new_zeros(()))
 
         # Inside an operator, where autograd is off, `torch.func` still differentiates.
-        found = torch.func.grad(total)(
-            {name: t for name, t in inputs._asdict().items() if getattr(needs, name)}
-        )
-        return inputs._make(found[name].contiguous() if name in found else None for name in inputs._fields)
+        found = torch.func.grad(total)({place: t for place, t in enumerate(inputs) if needs[place]})
+        return [found[place].contiguous() if need else None for place, need in enumerate(needs)]

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.kernels.cpu import linear as launcher
+from rnnlg_cuda.ops import plans
 from rnnlg_cuda.ops.frozen import Packed
 from rnnlg_cuda.ops.watching import readable
 
@@ -15,12 +16,11 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return backends.launcher("cpu", "linear").forward(x, readable(weight), bias)
+        return launcher.forward(x, readable(weight), bias)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> Any:
-        launcher = backends.launcher("cpu", "linear")
         return *launcher.backward(*ctx.saved_tensors, dout.contiguous()), dout.sum(dim=0)
 
 
@@ -28,12 +28,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, packed: Packed | None = None
     """x · weightᵀ + bias, for x (..., H). `packed` holds the frozen weight, for calls with no gradient."""
     V, H = weight.shape
     fits = x.shape[-1] == H and bias.shape == (V,) and x.dtype == weight.dtype == bias.dtype
-    if not (fits and x.is_cpu and x.numel() and backends.has_cpu_kernels(weight)) or modes.unserved(
-        (x, bias)
-    ):
+    if not (fits and x.is_cpu and plans.use_cpu_kernel(weight, x, bias)):
         return torch.nn.functional.linear(x, weight, bias)
     rows, bias = x.reshape(-1, H).contiguous(), bias.contiguous()
-    launcher = backends.launcher("cpu", "linear")
     if torch.is_grad_enabled():
         out = _Linear.apply(rows, weight.contiguous(), bias)
     elif packed is None:

@@ -5,18 +5,19 @@ kernel, or whether torch's own is faster, adds that to the plan. `cached` keeps 
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels.gpu import choices, trials
 from rnnlg_cuda.ops import backends, modes
 from rnnlg_cuda.ops.arguments import autocast_dtype
+from rnnlg_cuda.ops.backends import CPU_PACKAGE, PACKAGES
 
 # "kernel" is a launcher of ours, and "operator" the same behind `torch.library`, for `torch.compile`.
 # "plain" is our own code in plain PyTorch, and "torch" is torch's own module or kernel.
@@ -61,7 +62,7 @@ def decide(tensors: Sequence[Any], dtype: torch.dtype, *, optional: bool = False
         if isinstance(tensor, Tensor) and tensor.numel() == 0:
             return plain("one of its tensors is empty")
     if is_compiling():
-        return Plan("operator", "our operator", "torch.compile is tracing this call", operand)
+        return Plan("operator", "a `torch.library` operator", "torch.compile is tracing this call", operand)
     return Plan("kernel", "a fused kernel", "", operand)
 
 
@@ -73,6 +74,7 @@ def use_cpu_kernel(*tensors: Tensor) -> bool:
     return decide(tensors, torch.float32, optional=True).route == "kernel"
 
 
+ORDINARY = Tensor, torch.nn.Parameter
 MOST_KEYS, MOST_PLANS_A_KEY = 4096, 64
 _plans: dict[Hashable, tuple[tuple[Any, Plan], ...]] = {}  # each with the check of its tensors
 _recordings: dict[int, list[Plan]] = {}  # by thread
@@ -82,16 +84,15 @@ def cached(key: Hashable, tensors: Sequence[Any], make: Callable[..., Plan], *ar
     """`make(*arguments)`, or what it gave for an earlier call that was the same in all that can matter.
 
     That is `key`; the back end, grad mode and autocast; and the class, shape, strides, dtype, device and
-    `requires_grad` of each of `tensors`. Any but the first may be None. A plan must not hold on to them.
+    `requires_grad` of each of `tensors`. A plan must not hold on to them.
     """
     if is_compiling():
         return make(*arguments)
-    lead, given, plan = tensors[0], [t for t in tensors if t is not None], None
-    if type(lead) in modes.PLAIN and lead is not None and not lead.is_nested and not modes.active():
-        is_usual = lead.is_cpu and backends.is_native("cpu") and not modes.any_autocast()
-        settings = None if is_usual else _settings(lead)
-        key = key, backends.mode, torch.is_grad_enabled(), settings, lead.shape, *map(type, tensors)
-        plan = _find(key, given) or _make_and_keep(key, given, make, arguments)
+    lead, plan = tensors[0], None
+    if type(lead) in ORDINARY and not lead.is_nested and not modes.active():
+        is_usual = lead.is_cpu and PACKAGES["cpu"] == CPU_PACKAGE and not modes.any_autocast()
+        key = key, len(tensors), lead.shape, backends.mode, is_grad_enabled(), is_usual or _settings(lead)
+        plan = _find(key, tensors) or _make_and_keep(key, tensors, make, arguments)
     if plan is None:
         plan = make(*arguments)
     if _recordings:
@@ -101,8 +102,8 @@ def cached(key: Hashable, tensors: Sequence[Any], make: Callable[..., Plan], *ar
 
 def _settings(lead: Tensor) -> Hashable:
     device_type = lead.device.type
-    settings = backends.PACKAGES.get(device_type), autocast_dtype(lead, device_type)
-    if device_type not in backends.PACKAGES or backends.is_native(device_type):
+    settings = PACKAGES.get(device_type), autocast_dtype(lead, device_type)
+    if device_type not in PACKAGES or backends.is_native(device_type):
         return settings
     cudnn: Any = torch.backends.cudnn  # its stubs lack the precision
     precisions = torch.backends.cuda.matmul.fp32_precision, cudnn.rnn.fp32_precision
@@ -116,8 +117,10 @@ def _find(key: Hashable, given: Iterable[Tensor]) -> Plan | None:
     return None
 
 
-def _make_and_keep(key: Hashable, given: list[Any], make: Callable[..., Plan], arguments: Any) -> Plan | None:
-    if not all(type(t) in modes.PLAIN and modes.is_dense(t) for t in given):
+def _make_and_keep(
+    key: Hashable, given: Sequence[Any], make: Callable[..., Plan], arguments: Any
+) -> Plan | None:
+    if not all(type(t) in ORDINARY and modes.is_dense(t) for t in given):
         return None
     identities = [id(t) for t in given]
     distinct = dict(zip(identities, given, strict=True)).values()
@@ -129,12 +132,18 @@ def _make_and_keep(key: Hashable, given: list[Any], make: Callable[..., Plan], a
     if not trials.capturing(given[0].device):  # nothing can be checked or timed then, so it is not final
         if len(_plans) >= MOST_KEYS:
             forget()
-        _plans[key] = (modes.check_of(distinct), plan), *_plans.get(key, ())[: MOST_PLANS_A_KEY - 1]
+        _plans[key] = ((modes.check_of(distinct), plan), *_plans.get(key, ()))[:MOST_PLANS_A_KEY]
     return plan
 
 
 def forget() -> None:
     _plans.clear()
+
+
+def adopt(made: Mapping[str, str]) -> None:
+    """Takes over another process's `choices.made`. The same kernels give the same bits."""
+    choices.made.update(made)
+    forget()
 
 
 @contextmanager

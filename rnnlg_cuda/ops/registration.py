@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.ops import backends
-from rnnlg_cuda.ops.arguments import MaybeTensors, contiguous, prepare
+from rnnlg_cuda.ops import backends, plans
+from rnnlg_cuda.ops.arguments import MaybeTensors, checked_dtypes, contiguous, converted
 from rnnlg_cuda.ops.launchers import Launcher, Twin
 from rnnlg_cuda.ops.selection import select
 
@@ -40,7 +40,7 @@ def register(twin: Twin, check_values: Callable[[Any], None]) -> Any:
 class _Operation:
     def __init__(self, twin: Twin, check_values: Callable[[Any], None]) -> None:
         self.twin, self.signature, self.check_values = twin, twin.signature, check_values
-        self.name = self.signature.__name__.rpartition(".")[2]
+        self.name = twin.name
 
     def _split(self, values: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
         Inputs, Options = self.signature.Inputs, self.signature.Options
@@ -48,7 +48,10 @@ class _Operation:
         return Inputs(*values[:middle]), Options(*values[middle:end]), values[end:]
 
     def _launcher(self, inputs: Any, options: Any, keep: bool) -> Launcher:
-        return select(self.name, self.twin, inputs[0].device.type, inputs, options, keep)
+        key = "operator", self.name, options, keep, *map(type, inputs)
+        return plans.cached(
+            key, [t for t in inputs if t is not None], select, self.twin, inputs, options, keep
+        ).run
 
     def _workspace(self, inputs: Any, options: Any, keep: bool) -> Tensor:
         # Zeroed because here it is an output, and an operator's outputs must be repeatable.
@@ -58,16 +61,12 @@ class _Operation:
 
     def forward(self, *values: Any) -> tuple[Tensor, ...]:
         inputs, options, (keep,) = self._split(values)
-        operand = backends.fused_operand_dtype("fused", inputs[0].device, inputs[0].dtype)
-        assert operand is not None
-        inputs, *_ = prepare(self.signature, inputs, options, operand, mixed=False)
+        operand: Any = backends.operand_dtype("fused", inputs[0].device, inputs[0].dtype)
+        dtypes = checked_dtypes(self.signature, inputs, options, operand, mixed=False)
+        inputs = inputs._make(converted(inputs, dtypes))
         self.check_values(inputs)
-        workspace = self._workspace(inputs, options, keep)
-        with torch.autocast(workspace.device.type, enabled=False):
-            return _results(
-                self._launcher(inputs, options, keep).forward(inputs, options, workspace if keep else None),
-                workspace,
-            )
+        launcher, workspace = self._launcher(inputs, options, keep), self._workspace(inputs, options, keep)
+        return _results(launcher.forward(inputs, options, workspace if keep else None), workspace)
 
     def fake_forward(self, *values: Any) -> tuple[Tensor, ...]:
         inputs, options, (keep,) = self._split(values)
@@ -75,11 +74,10 @@ class _Operation:
 
     def backward(self, *values: Any) -> list[Tensor]:
         inputs, options, (workspace, needs, *grads) = self._split(values)
-        Inputs, Outputs = self.signature.Inputs, self.signature.Outputs
-        with torch.autocast(workspace.device.type, enabled=False):
-            found = self._launcher(inputs, options, True).backward(
-                contiguous(Inputs, inputs), options, workspace, contiguous(Outputs, grads), Inputs(*needs)
-            )
+        inputs = inputs._make(contiguous(inputs))
+        found = self._launcher(inputs, options, True).backward(
+            inputs, options, workspace, contiguous(grads), needs
+        )
         return [grad for grad, need in zip(found, needs, strict=True) if need]
 
     def fake_backward(self, *values: Any) -> list[Tensor]:

@@ -8,7 +8,7 @@ from torch.nn.functional import linear, pad
 
 from rnnlg_cuda.kernels.signatures import sclstm as signature
 from rnnlg_cuda.kernels.signatures.sclstm import Inputs, Options, Outputs
-from rnnlg_cuda.ops.frozen import Packed
+from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.fused import FusedOp
 from rnnlg_cuda.ops.lengths import check_lengths
 from rnnlg_cuda.ops.unroll import Tensors, initial, lstm_gates, unroll
@@ -51,5 +51,5 @@ def check_values(p: Inputs) -> None:
 op = FusedOp(signature, eager, check_values, results=("y", "h"), states=("c", "d", "acts"))
 
 
-def sclstm(inputs: Inputs, return_acts: bool = False, packed: Packed | None = None) -> Outputs:
-    return op(inputs, Options(inputs.d0.requires_grad and torch.is_grad_enabled(), return_acts), packed)
+def sclstm(inputs: Inputs, return_acts: bool = False, frozen: Frozen | None = None) -> Outputs:
+    return op(inputs, Options(inputs.d0.requires_grad and torch.is_grad_enabled(), return_acts), frozen)

@@ -1,62 +1,82 @@
-"""Picks what runs a call on a GPU: the fastest of the kernels that have passed their check."""
+"""Picks an operation's kernel. On a GPU it is the fastest of those that have passed their check."""
 
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.kernels.cpu.launcher import Launcher as CpuKernel
 from rnnlg_cuda.kernels.gpu import choices
-from rnnlg_cuda.ops import backends, first_use
-from rnnlg_cuda.ops.launchers import Kernel, Launcher, Twin
+from rnnlg_cuda.kernels.signatures import Shape
+from rnnlg_cuda.ops import backends, first_use, plans, variants
+from rnnlg_cuda.ops.arguments import Shapes, shapes_of
+from rnnlg_cuda.ops.first_use import Comparison
+from rnnlg_cuda.ops.launchers import GpuKernel, Launcher, Twin
+from rnnlg_cuda.ops.plans import Plan
+from rnnlg_cuda.ops.small_cases import small_case
+from rnnlg_cuda.ops.torch_private import empty_strided_cpu, lacking
+
+LIMITS = {"float32": 2e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 6e-2}  # of the relative error
 
 
-def select(name: str, twin: Twin, device_type: str, inputs: Any, options: Any, keep: bool) -> Launcher:
-    """`twin` itself where no kernel may be used. `keep` says that a backward will follow."""
-    module: Any = backends.launcher(device_type, name)
-    if backends.is_native(device_type):
-        return module
-    lead = inputs[0]
-    shapes = tuple([t if t is None else t.shape for t in inputs])
-    context = backends.mode, choices.in_a_graph(), lead.device, first_use.precision(lead.dtype)
-    key = name, options, keep, shapes, context
-    if (launcher := choices.by_shape.get(key)) is None:
-        launcher = _select(name, module, twin, inputs, options, keep)
-        choices.keep_for_shape(key, launcher, lead.device)
-    return launcher
+def select(twin: Twin, inputs: Any, options: Any, keep: bool, shapes: Shapes | None = None) -> Plan:
+    """A plan whose `run` is a launcher. `keep` says that a backward will follow.
+
+    The CPU's kernel can make its outputs in other `shapes` than the signature's.
+    """
+    device_type = inputs[0].device.type
+    module = backends.launcher(device_type, twin.name)
+    if not backends.is_native(device_type):
+        return _on_a_card(module, twin, inputs, options, keep)
+    launcher: Any = module
+    if twin.differentiable:
+        shapes = shapes or shapes_of(twin.signature.empty_outputs(inputs, options))
+        launcher = CpuKernel(module, inputs, options, [shape and _allocator(shape) for shape in shapes])
+    return Plan("kernel", f"the CPU kernel of {twin.name}", run=launcher)
 
 
-def _select(name: str, module: Any, twin: Twin, inputs: Any, options: Any, keep: bool) -> Launcher:
-    setting, device = choices.setting(), inputs[0].device
-    sound: dict[str, Launcher] = {}
-    unchecked = []
+def _allocator(shape: Shape) -> Callable[[], Tensor]:
+    """Inductor's takes half the time of torch's, but in deterministic mode torch's fills memory with NaN."""
+    if lacking("allocation") or torch.are_deterministic_algorithms_enabled():
+        return partial(torch.empty, shape, dtype=torch.float32, device="cpu")
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return partial(empty_strided_cpu, tuple(shape), strides, torch.float32)
+
+
+def _on_a_card(module: Any, twin: Twin, inputs: Any, options: Any, keep: bool) -> Plan:
+    setting, device, variant = choices.setting(), inputs[0].device, variants.variant(inputs, options)
+    limit = LIMITS[variants.precision(inputs[0].dtype)]
+    sound: dict[str, Plan] = {}
+    cause = ""
     for kernel, launcher in _candidates(module, inputs, options, setting).items():
-        try:
-            fault = first_use.verdict(f"the {kernel} kernel of {name}", launcher, twin, inputs, options)
-        except first_use.Unchecked as error:
-            unchecked.append(str(error))
-            continue
-        if fault is not None:
-            _set_aside(fault)
-            continue
-        sound[kernel] = launcher
-        if setting != "timed":
-            return launcher
+        what = f"the {kernel} kernel of {twin.name}"
+        compare = partial(comparisons, launcher, twin, inputs, options)
+        if fault := first_use.fault(what, variant, device, compare, limit):
+            cause = fault
+            if not fault.endswith(first_use.UNCHECKED):  # which matters only if no other kernel will do
+                _set_aside(fault)
+        elif setting == "timed":
+            sound[kernel] = Plan("kernel", what, "no other that fits is faster", run=launcher)
+        else:
+            return Plan("kernel", what, f"{choices.SWITCH} is {setting}", run=launcher)
     if not sound:
-        if unchecked:
-            _set_aside(unchecked[0])
-        return twin
-    sizes = " ".join(f"{axis}≤{choices.size_class(n)}" for axis, n in first_use.free_sizes(inputs).items())
-    work = f"{'training' if keep else 'running'} {name} with {first_use.variant(inputs, options)} {sizes}"
-    runs = {kernel: partial(_once, launcher, inputs, options, keep) for kernel, launcher in sound.items()}
+        _set_aside(cause)
+        return plans.plain(cause)._replace(run=twin)
+    sizes = " ".join(f"{axis}≤{choices.size_class(n)}" for axis, n in variants.free_sizes(inputs).items())
+    work = f"{'training' if keep else 'running'} {twin.name} with {variant} {sizes}"
+    runs = {kernel: partial(_run_once, plan.run, inputs, options, keep) for kernel, plan in sound.items()}
     return sound[choices.fastest(work, device, runs)]
 
 
 def _candidates(module: Any, inputs: Any, options: Any, first: str) -> dict[str, Launcher]:
     if not hasattr(module, "KERNELS"):
-        return {"GPU": module}
+        return {"GPU": GpuKernel(module)}
     names = sorted(module.kernels(inputs, options), key=lambda kernel: kernel != first)
-    return {kernel: Kernel(module, kernel) for kernel in names}
+    return {kernel: GpuKernel(module, kernel) for kernel in names}
 
 
 def _set_aside(cause: str) -> None:
@@ -65,10 +85,40 @@ def _set_aside(cause: str) -> None:
     backends.warn_once(f"a fused kernel is set aside: {cause}")
 
 
-def _once(launcher: Launcher, inputs: Any, options: Any, keep: bool) -> None:
+def _run_once(launcher: Launcher, inputs: Any, options: Any, keep: bool) -> None:
     with torch.no_grad():
         size = launcher.workspace_size(inputs, options)
         workspace = inputs[0].new_empty(size, dtype=torch.float32) if keep else None
         outputs = launcher.forward(inputs, options, workspace)
         if workspace is not None:  # the weights' gradients cost the same after every kernel
-            launcher.backward(inputs, options, workspace, outputs, inputs._make(False for _ in inputs))
+            launcher.backward(inputs, options, workspace, outputs, [False] * len(inputs))
+
+
+def comparisons(kernel: Launcher, twin: Twin, real: Any, options: Any) -> Iterator[Comparison]:
+    """Of all results, with and without a workspace, and all gradients, on a small case like `real`."""
+    device, random = real[0].device, torch.Generator().manual_seed(0)
+
+    def on_card(tensors: Any) -> Any:
+        return tensors._make(t if t is None else t.to(device) for t in tensors)
+
+    def paired(names: Any, found: Any, expected: Any) -> list[Comparison]:
+        return [Comparison(*each) for each in zip(names, found, expected, strict=True) if each[2] is not None]
+
+    inputs = small_case(real, options, random)
+    given, expected = on_card(inputs), twin.forward(inputs, options, None)
+    yield from paired(expected._fields, kernel.forward(given, options, None), expected)
+    if not twin.differentiable:
+        return
+    workspace = given[0].new_full((kernel.workspace_size(given, options),), torch.nan, dtype=torch.float32)
+    yield from paired(expected._fields, kernel.forward(given, options, workspace), expected)
+    grads = expected._make(
+        t if t is None else torch.empty_like(t).normal_(generator=random) for t in expected
+    )
+    constant = ("mask",) if getattr(options, "dense", True) else ("mask", "d0")
+    needs = [
+        t is not None and t.is_floating_point() and name not in constant
+        for name, t in inputs._asdict().items()
+    ]
+    found = kernel.backward(given, options, workspace, on_card(grads), needs)
+    names = [f"the gradient of {name}" for name in inputs._fields]
+    yield from paired(names, found, twin.backward(inputs, options, workspace, grads, needs))

@@ -57,6 +57,7 @@ GROUPS = {
         **_within("torch:", "_lazy_clone"),
         **_within("torch:Tensor.", "_use_count"),
     },
+    "allocation": _within("torch._C._dynamo.guards:", "_empty_strided_cpu"),
     "optimiser": _within("torch:", "_foreach_norm _foreach_div _fused_adamw_"),
     "recording": {
         **_within("torch:", "_enable_functionalization _disable_functionalization _sync"),

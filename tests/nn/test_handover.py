@@ -11,7 +11,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from rnnlg_cuda import nn, ops
 from rnnlg_cuda.kernels.gpu import choices, trials
 from rnnlg_cuda.nn import handover
-from rnnlg_cuda.ops import backends, first_use
+from rnnlg_cuda.nn.layers import LayerCall
+from rnnlg_cuda.ops import backends, small_cases
 from tests.support import card, cudnn
 from tests.support.drop_in import KINDS, assert_same, flat, pair
 
@@ -23,7 +24,7 @@ def calls(request, tmp_path):
     """The dtype of each call that reaches the stand-in for cuDNN."""
     no_kernels = mock.patch.object(backends, "problem", lambda device_type: "no compiler")
     machine = no_kernels if request.param == "no kernels" else card.new_card(tmp_path, "cudnn")
-    with machine, cudnn.standing_in() as calls, mock.patch.dict(first_use.SMALL, B=4):
+    with machine, cudnn.standing_in() as calls, mock.patch.dict(small_cases.SMALL, B=4):
         yield calls
 
 
@@ -139,12 +140,13 @@ def test_cudnn_gets_the_parametrized_weights_that_were_flattened(calls):
 def test_a_trial_trains_only_if_the_call_does(training):
     modes = []
 
-    def way(tensors):
-        modes.append(torch.is_grad_enabled())
-        return [tensors[0] * 2]
+    def way(call):
+        modes.append((torch.is_grad_enabled(), call.training))
+        return [call.x * 2]
 
-    handover._once(way, [torch.ones(1, requires_grad=True)], training, None)
-    assert modes == [training]
+    call = LayerCall(None, torch.ones(1, requires_grad=True), (), (), None, None, training=True)
+    handover._run_once(way, call, training, None)
+    assert modes == [(training, False)]
 
 
 def precisions(monkeypatch, of_matmul, of_cudnn):
@@ -160,8 +162,11 @@ def test_a_timing_costs_a_narrow_layer_no_precision(
     tmp_path, monkeypatch, H, of_matmul, of_cudnn, handed_over
 ):
     precisions(monkeypatch, of_matmul, of_cudnn)
+    layer = nn.GRU(3, H)
     with card.new_card(tmp_path, "timed"), mock.patch.object(choices, "fastest", return_value="cudnn"):
-        assert handover.torch_is_faster("GRU", H, [torch.ones(3, 2, 3)], None, None) == handed_over
+        assert (
+            layer._plan(torch.ones(3, 2, 3), (), layer._flat_weights, None).route == "torch"
+        ) == handed_over
 
 
 @pytest.mark.parametrize("winner", ["ours", "cudnn"])
@@ -179,7 +184,7 @@ def test_the_faster_of_the_two_is_kept(tmp_path, monkeypatch, winner):
     with (
         card.new_card(tmp_path, "timed"),
         cudnn.standing_in() as calls,
-        mock.patch.dict(first_use.SMALL, B=4),
+        mock.patch.dict(small_cases.SMALL, B=4),
         mock.patch.object(trials, "seconds", wraps=seconds) as timed,
         mock.patch("rnnlg_cuda.kernels.gpu.recurrence.kernels", lambda *_: ["resident"]),
     ):

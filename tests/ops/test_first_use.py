@@ -16,7 +16,7 @@ from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.cuda.program import Program
 from rnnlg_cuda.kernels.gpu import records, trials
 from rnnlg_cuda.kernels.signatures import gate_cost
-from rnnlg_cuda.ops import first_use
+from rnnlg_cuda.ops import first_use, small_cases
 from tests.support import backends, card, parity, problems
 
 CHECK = PARITY = 3  # launches: a forward without a workspace, one with, and a backward
@@ -31,7 +31,7 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def few_rows(monkeypatch):
     """Emulation takes a block at a time."""
-    monkeypatch.setitem(first_use.SMALL, "B", 5)
+    monkeypatch.setitem(small_cases.SMALL, "B", 5)
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_an_error_outlives_the_process_only_if_it_crashed_the_card(launches, cra
 
 def test_a_wide_gate_cost_is_checked_below_its_knee():
     real = gate_cost.Inputs(torch.zeros(2, 2, 139), torch.zeros(2, 139))
-    case = real._make(first_use._small_case(real, gate_cost.Options(), torch.Generator().manual_seed(0)))
+    case = small_cases.small_case(real, gate_cost.Options(), torch.Generator().manual_seed(0))
     steps = torch.cat([case.d0[None], case.acts]).diff(dim=0).norm(dim=2)
     assert 1 < steps.min() < steps.max() < gate_cost.KNEE
 
@@ -205,7 +205,7 @@ CASES = {
 @pytest.mark.parametrize("case", [*CASES, "beam_topk"])
 def test_a_right_kernel_passes_in_each_dtype(backend, case, tmp_path):
     with (
-        mock.patch.object(first_use, "verdict", card.REAL[0]),
+        mock.patch.multiple(first_use, fault=card.REAL_CHECK, verdicts={}),
         mock.patch.object(records, "folder", lambda: tmp_path),
     ):
         for dtype in backend.dtypes:

@@ -16,8 +16,7 @@ import torch
 from bench.measure import threads
 from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.gpu import choices, records
-from rnnlg_cuda.ops import backends, first_use, use_backend
-from rnnlg_cuda.scan import first_use as first_scan
+from rnnlg_cuda.ops import backends, first_use, plans, use_backend
 from tests.support import emulation, interpreter
 
 
@@ -49,8 +48,7 @@ def gpu_back_end_on_cpu():
     with (
         mock.patch.dict(backends.PACKAGES, cpu=gpu.__name__),
         mock.patch.object(gpu, "problem", lambda: None),
-        mock.patch.object(first_use, "verdict", lambda *_: None),
-        mock.patch.object(first_scan, "fault", lambda *_: None),
+        mock.patch.object(first_use, "fault", lambda *_, **__: None),
         mock.patch.object(records, "card_name", lambda device: "the host"),
         mock.patch.object(records, "_code_version", lambda: "emulated"),  # the real one asks CuPy and NVRTC
         pinned("fixed"),
@@ -63,7 +61,8 @@ def pinned(setting):
     """Also forgets each choice at once, since tests change the card's limits between calls."""
     with (
         mock.patch.dict(os.environ, {choices.SWITCH: setting}),
-        mock.patch.multiple(choices, by_shape={}, made={}, keep_for_shape=lambda *_: None),
+        mock.patch.object(choices, "made", {}),
+        mock.patch.multiple(plans, _plans={}, MOST_PLANS_A_KEY=0),
     ):
         yield
 

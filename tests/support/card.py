@@ -6,18 +6,17 @@ from unittest import mock
 
 from rnnlg_cuda.kernels.gpu import choices, records, trials
 from rnnlg_cuda.ops import backends as modes
-from rnnlg_cuda.ops import first_use
-from rnnlg_cuda.scan import first_use as first_scan
+from rnnlg_cuda.ops import first_use, plans
 from tests.support import backends, emulation
 
-REAL = first_use.verdict, choices.keep_for_shape, first_scan.fault
+REAL_CHECK, KEPT_PLANS = first_use.fault, plans.MOST_PLANS_A_KEY
 
 
 def forget():
     """As if a new process had started. The cache folder stays."""
-    choices.by_shape.clear()
+    plans.forget()
     choices.made.clear()
-    first_use.failed.clear()
+    first_use.verdicts.clear()
     modes.warn_once.cache_clear()
 
 
@@ -26,9 +25,8 @@ def new_card(folder, setting="fixed", **emulation_options):
     with ExitStack() as stack:
         stack.enter_context(backends.gpu_back_end_on_cpu())
         stack.enter_context(emulation.emulating(**emulation_options))
-        stack.enter_context(mock.patch.object(first_use, "verdict", REAL[0]))
-        stack.enter_context(mock.patch.object(choices, "keep_for_shape", REAL[1]))
-        stack.enter_context(mock.patch.object(first_scan, "fault", REAL[2]))
+        stack.enter_context(mock.patch.object(first_use, "fault", REAL_CHECK))
+        stack.enter_context(mock.patch.object(plans, "MOST_PLANS_A_KEY", KEPT_PLANS))
         stack.enter_context(mock.patch.object(records, "folder", lambda: folder))
         stack.enter_context(mock.patch.dict(os.environ, {choices.SWITCH: setting}))
         forget()

@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 
-from rnnlg_cuda.nn import handover
+from rnnlg_cuda.nn import torch_layers
 
 
 class _Results(torch.autograd.Function):
@@ -53,5 +53,5 @@ def standing_in():
     with ExitStack() as stack:
         for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
             stack.enter_context(mock.patch.object(torch, name, partial(_strict, getattr(torch, name), calls)))
-        stack.enter_context(mock.patch.object(handover, "second_derivative_is_missing", lambda x: True))
+        stack.enter_context(mock.patch.object(torch_layers, "second_derivative_is_missing", lambda x: True))
         yield calls

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from rnnlg_cuda import graphs
 from rnnlg_cuda.kernels.cpu import library, scan
-from rnnlg_cuda.ops import modes
+from rnnlg_cuda.ops import modes, selection
 
 aten = torch.ops.aten
 SYNCS = {aten._local_scalar_dense, aten.nonzero, aten.is_nonzero, aten.equal, aten.masked_select}
@@ -76,6 +76,7 @@ def install(monkeypatch):
                 patch.setattr(library, "_entry", recording)
                 patch.setattr(scan, "_run", scanning)
                 patch.setattr(modes, "_len_torch_dispatch_stack", lambda: 0)  # a real capture is no mode
+                patch.setattr(selection, "lacking", lambda group: group)  # so that the tape sees allocations
                 # On a GPU these values are not on the host, and are never checked.
                 patch.setattr(torch.Tensor, "is_cpu", False, raising=False)
                 work()

@@ -1,6 +1,7 @@
 """Runs each fused operation on one small problem, and measures its error against the reference."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -67,23 +68,20 @@ def _beam(device: torch.device) -> float:
     )
 
 
-def kernel_errors(device: torch.device) -> Iterator[tuple[str, float]]:
-    """Each kernel's name and its worst relative error, over its results and gradients."""
+def cases(device: torch.device) -> Iterator[tuple[str, Callable[[], float]]]:
+    """Each one's name, and what measures its worst relative error over its results and gradients."""
+
+    def case(name: str, sizes: dict[str, tuple[int, ...]], **options: Any) -> Callable[[], float]:
+        return partial(_against_reference, name, device, sizes, options)
+
     for H in WIDTHS:
         layer = {"x": (T, B, I), "weight_hh": (H,)}
         for cell in GATES:
-            yield f"{cell}, H = {H}", _against_reference("recurrence", device, layer, {"cell": cell})
-        options = {"dense": True, "return_acts": True}
-        yield f"sclstm, H = {H}", _against_reference("sclstm", device, layer | {"weight_dc": (D,)}, options)
+            yield f"{cell}, H = {H}", case("recurrence", layer, cell=cell)
+        yield f"sclstm, H = {H}", case("sclstm", layer | {"weight_dc": (D,)}, dense=True, return_acts=True)
         sizes = layer | {"values": (B, S, E), "weight_hq": (A,)}
-        yield (
-            f"attention decoder, H = {H}",
-            _against_reference("attention_decoder", device, sizes, {"cell": "lstm"}),
-        )
-    yield "gate cost", _against_reference("gate_cost", device, {"acts": (T, B, D)}, {})
-    yield (
-        "attention",
-        _against_reference("additive_attention", device, {"query": (B, T, A), "values": (B, S, E)}, {}),
-    )
-    yield "output loss", _against_reference("output_loss", device, {"hidden": (T * B, I), "weight": (V,)}, {})
-    yield "beam pruning", _beam(device)
+        yield f"attention decoder, H = {H}", case("attention_decoder", sizes, cell="lstm")
+    yield "gate cost", case("gate_cost", {"acts": (T, B, D)})
+    yield "attention", case("additive_attention", {"query": (B, T, A), "values": (B, S, E)})
+    yield "output loss", case("output_loss", {"hidden": (T * B, I), "weight": (V,)})
+    yield "beam pruning", partial(_beam, device)

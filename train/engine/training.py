@@ -13,6 +13,7 @@ from torch import Tensor
 from rnnlg_cuda import InputError
 from rnnlg_cuda.core.bundle import Bundle, read_tensors, write_tensors
 from rnnlg_cuda.kernels.gpu import choices
+from rnnlg_cuda.ops import plans
 from train import processes
 from train.console import progress
 from train.engine.distributed import from_leader
@@ -116,7 +117,7 @@ def _restore(
     }
     bundle.restore(weights, path)
     try:
-        choices.adopt(json.loads(metadata.get("kernels", "{}")))  # another kernel would give other bits
+        plans.adopt(json.loads(metadata.get("kernels", "{}")))  # another kernel would give other bits
         return json.loads(metadata["history"]), tensors
     except (KeyError, ValueError):
         raise InputError(f"{path}: damaged (it has no history)") from None

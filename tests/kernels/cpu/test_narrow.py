@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.measure import threads
-from rnnlg_cuda.ops.frozen import INPUT, STATE, Frozen, Layout
+from rnnlg_cuda.ops.frozen import Frozen, Layout
 from rnnlg_cuda.ops.linear import linear
 from rnnlg_cuda.reference import narrow
 from tests.support import parity, problems
@@ -90,10 +90,8 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_frozen_layer_is_as_near_the_reference_as_its_weights_allow(name, weights, least, most, count):
     problem = LAYERS[name]()
-    given, cell = parity.tensors(problem, frozen=problem.inputs), problem.options.get("cell", "lstm")
-    layouts = {"ih": INPUT[cell], "hh": STATE[cell], "zh": INPUT[cell], "hq": Layout(), "iq": Layout()}
-    matrices = {f"weight_{end}": (given.get(f"weight_{end}"), layout) for end, layout in layouts.items()}
+    inputs, options = parity.arguments(problem, parity.tensors(problem, frozen=problem.inputs))
     with threads(count):
-        op, packed = parity.fused_op(problem.operation), Frozen(weights).packed(matrices)
-        found, expected = op(*parity.arguments(problem, given), packed).y, problem.reference()[0]["y"]
+        found = parity.fused_op(problem.operation)(inputs, options, Frozen(weights)).y
+    expected = problem.reference()[0]["y"]
     assert least <= np.linalg.norm(found.numpy() - expected) / np.linalg.norm(expected) <= most

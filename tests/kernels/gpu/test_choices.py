@@ -11,7 +11,7 @@ import torch
 
 from rnnlg_cuda import BackendError, graphs, nn, ops
 from rnnlg_cuda.kernels.gpu import choices, trials
-from rnnlg_cuda.ops import first_use
+from rnnlg_cuda.ops import first_use, plans
 from tests.support import backends, card, cards, parity, problems
 
 
@@ -40,7 +40,7 @@ def machine(tmp_path):
 
         with (
             mock.patch.dict(KERNELS, {name: noting(name) for name in found.cost}),
-            mock.patch.object(first_use, "verdict", lambda *_: None),
+            mock.patch.object(first_use, "fault", lambda *_: None),
             mock.patch.object(trials, "seconds", seconds),
             ops.use_backend("fused"),
         ):
@@ -140,7 +140,7 @@ def test_a_capture_times_nothing_and_settles_nothing(machine):
 
 def test_adopted_choices_come_before_this_machines_own(machine):
     assert kernel_for(machine) == "stepped"
-    choices.adopt(dict.fromkeys(choices.made, "resident"))
+    plans.adopt(dict.fromkeys(choices.made, "resident"))
     assert kernel_for(machine) == "resident"
 
 
@@ -155,7 +155,7 @@ def test_the_next_kernel_takes_a_faulty_ones_place(machine):
     def verdict(name, *_):
         return "wrong" if "stepped" in name else None
 
-    with ops.use_backend("auto"), mock.patch.object(first_use, "verdict", verdict):
+    with ops.use_backend("auto"), mock.patch.object(first_use, "fault", verdict):
         nn.GRU(3, 4)(torch.zeros(3, 2, 3), lengths=[3, 1])
     assert machine.ran == ["resident"]
 

@@ -53,11 +53,13 @@ def test_an_old_card_beside_a_new_one_is_refused_alone(modules, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", [(6, 1), (9, 0)].__getitem__)
     assert gpu.problem.__wrapped__() is None
     monkeypatch.setattr(gpu, "problem", lambda: None)
-    assert backends.fused_operand_dtype("fused", torch.device("cuda:1"), torch.float32) == torch.float32
+    assert backends.operand_dtype("fused", torch.device("cuda:1"), torch.float32) == torch.float32
     with pytest.raises(BackendError, match=r"cuda:0 has 6\.1"):
-        backends.fused_operand_dtype("fused", torch.device("cuda:0"), torch.float32)
+        backends.operand_dtype("fused", torch.device("cuda:0"), torch.float32)
     with pytest.warns(RuntimeWarning, match=r"cuda:0 has 6\.1"):
-        assert backends.fused_operand_dtype("auto", torch.device("cuda:0"), torch.float32) is None
+        assert backends.operand_dtype("auto", torch.device("cuda:0"), torch.float32).startswith(
+            "the kernels need"
+        )
 
 
 @pytest.mark.parametrize(("card", "operand"), [((7, 5), torch.float32), ((8, 0), torch.float16)])
@@ -65,7 +67,7 @@ def test_a_turing_card_computes_in_float32(modules, monkeypatch, card, operand):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: card)
     monkeypatch.setattr(gpu, "problem", gpu.problem.__wrapped__)
     monkeypatch.setattr(gpu, "half_precision", gpu.half_precision.__wrapped__)
-    assert backends.fused_operand_dtype("fused", torch.device("cuda:0"), torch.float16) == operand
+    assert backends.operand_dtype("fused", torch.device("cuda:0"), torch.float16) == operand
 
 
 def test_missing_headers_name_the_extra(modules):

@@ -177,13 +177,16 @@ def test_plot_draws_gates_or_attention_and_learning_curves(rnnlg, demo_run, tmp_
 
 
 def test_doctor_checks_each_kernel_and_notices_a_wrong_one(rnnlg, monkeypatch):
-    from rnnlg_cuda.kernels.cpu import gate_cost
+    from rnnlg_cuda.kernels.cpu.launcher import Launcher
 
-    assert "sclstm, H = 80" in rnnlg("doctor").out
-    forward = gate_cost.forward
-    monkeypatch.setattr(
-        gate_cost, "forward", lambda *arguments: type(out := forward(*arguments))(out.cost * 1.01)
-    )
+    def spoilt(launcher, *arguments):
+        outputs = forward(launcher, *arguments)
+        return [outputs[0] * 1.01] if launcher.name == "gate_cost" else outputs
+
+    found = rnnlg("doctor").out
+    assert "sclstm, H = 80" in found and "the CPU kernel of sclstm" in found
+    forward = Launcher.forward
+    monkeypatch.setattr(Launcher, "forward", spoilt)
     result = rnnlg("doctor", check=False)
     assert result.status == 1 and result.out.count("WRONG") == 1
 

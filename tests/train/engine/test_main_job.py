@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from rnnlg_cuda.core.run_format import WEIGHTS
 from rnnlg_cuda.kernels.cuda import launch
-from rnnlg_cuda.ops import first_use
+from rnnlg_cuda.ops import small_cases
 from tests.support import card, cudnn, interpreter
 
 pytestmark = pytest.mark.skipif(not interpreter.ACTIVE, reason="runs in the process of Triton's interpreter")
@@ -22,7 +22,7 @@ BRIEF = "--device", "cpu", "--epochs", 1, "--dropout", 0, "--min-count", 1
 @pytest.fixture
 def both(rnnlg, tmp_path, monkeypatch):
     """Trains and generates on the CPU's kernels and on the GPU's, and compares all that they give."""
-    monkeypatch.setitem(first_use.SMALL, "B", 4)
+    monkeypatch.setitem(small_cases.SMALL, "B", 4)
     # The test split would take minutes to decode here.
     monkeypatch.setattr("train.engine.fitting.close_run", lambda *_: None)
 

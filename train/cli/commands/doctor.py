@@ -1,10 +1,10 @@
-"""`doctor`: versions, back ends, and each kernel checked against the reference."""
+"""`doctor`: versions, back ends, and each operation's plan, checked against the reference."""
 
 import torch
 
-from rnnlg_cuda.ops import backends
+from rnnlg_cuda.ops import backends, plans
 from train.cli.options import Doctor
-from train.cli.self_check import TOLERANCE, kernel_errors
+from train.cli.self_check import TOLERANCE, cases
 from train.console import print_table
 from train.environment import environment
 
@@ -21,10 +21,11 @@ def run(name: str, options: Doctor) -> int:
             print(f"{kind}: no fused kernels: {cause}")
             healthy = False
         else:
-            with backends.use_backend("fused"):
-                errors = list(kernel_errors(torch.device(kind)))
-            limit = TF32_TOLERANCE if kind == "cuda" else TOLERANCE
-            rows = [[kernel, f"{error:.1e}", "ok" if error < limit else "WRONG"] for kernel, error in errors]
-            print_table("", [f"{kind} kernel", "relative error", ""], rows)
-            healthy &= all(error < limit for _, error in errors)
+            limit, rows = TF32_TOLERANCE if kind == "cuda" else TOLERANCE, []
+            for case, measure in cases(torch.device(kind)):
+                with backends.use_backend("fused"), plans.recording() as seen:
+                    error = measure()
+                rows.append([case, str(seen[0]), f"{error:.1e}", "ok" if error < limit else "WRONG"])
+                healthy &= error < limit
+            print_table("", [f"on {kind}", "plan", "relative error", ""], rows)
     return 0 if healthy else 1

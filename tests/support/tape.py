@@ -75,7 +75,7 @@ def install(monkeypatch):
             with monkeypatch.context() as patch, tape:
                 patch.setattr(library, "_entry", recording)
                 patch.setattr(scan, "_run", scanning)
-                patch.setattr(modes, "_len_torch_dispatch_stack", lambda: 0)  # a real capture is no mode
+                patch.setattr(modes, "len_torch_dispatch_stack", lambda: 0)  # a real capture is no mode
                 patch.setattr(selection, "lacking", lambda group: group)  # so that the tape sees allocations
                 # On a GPU these values are not on the host, and are never checked.
                 patch.setattr(torch.Tensor, "is_cpu", False, raising=False)

@@ -136,12 +136,12 @@ Right::Right(const float* data, int64_t stride, int64_t depth, int64_t columns)
     : data(const_cast<float*>(data)), depth(depth), columns(columns), width(panel_width(columns)),
       stride(stride), panel(width * LANES) {}
 
-void Right::pack_vector(int64_t column, const float* rows, int64_t count) const {
+void Right::pack_vector(int64_t column, const float* rows, int64_t row_stride, int64_t count) const {
     float* const to = address(0, column);
     const int64_t K = depth;
     for (int64_t k = 0; k < K; k += LANES) {
         vec block[LANES];
-        UNROLLED for (int i = 0; i < LANES; ++i) block[i] = i < count ? load(rows + i * K + k, K - k) : vec{};
+        UNROLLED for (int i = 0; i < LANES; ++i) block[i] = i < count ? load(rows + i * row_stride + k, K - k) : vec{};
         transpose(block);
         UNROLLED for (int i = 0; i < LANES; ++i)
             if (k + i < K) at(to + (k + i) * stride) = block[i];
@@ -182,11 +182,11 @@ void PackedWeight::pack() const {
 }
 
 void PackedWeight::pack_transposed() const {
-    const int64_t H = shape.rows, K = shape.columns;
+    const int64_t H = shape.rows;
     const Range mine = share(shape.padded_rows(), LINE);
     for (int64_t n = mine.begin; n < mine.end; n += LANES) {
         const int64_t gate = n / padded(H), h = n % padded(H);
-        pack_vector(shape.offset(gate) + h, weight + (gate * H + std::min(h, H)) * K, H - h);
+        pack_vector(shape.offset(gate) + h, weight + (gate * H + std::min(h, H)) * shape.stride, shape.stride, H - h);
     }
 }
 
@@ -199,7 +199,7 @@ void PackedWeight::pack_rows() const {
             float* to = data + (slot + h) * stride;
             for (int64_t k = 0; k < columns; k += span, to += panel)
                 for (int64_t j = k; j < std::min(columns, k + span); j += LANES)
-                    at(to + j - k) = h < H && j < K ? load(weight + (gate * H + h) * K + j, K - j) : vec{};
+                    at(to + j - k) = h < H && j < K ? load(weight + (gate * H + h) * shape.stride + j, K - j) : vec{};
         }
     }
 }

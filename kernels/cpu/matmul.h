@@ -43,8 +43,8 @@ struct Right {
         }
     }
 
-    // Fills the vector of columns at `column` from up to LANES rows of `depth` floats; zeros past `count` rows.
-    void pack_vector(int64_t column, const float* rows, int64_t count) const;
+    // Fills the vector of columns at `column` from up to LANES rows of `depth` floats, and with zeros past `count`.
+    void pack_vector(int64_t column, const float* rows, int64_t row_stride, int64_t count) const;
 };
 
 // What a product is added to: nothing, one row (a bias, readable up to a whole vector), or the output itself.
@@ -62,6 +62,7 @@ void matmul(int64_t rows, Left a, const Right& b, float* out, int64_t out_stride
 // lines, and keep gate g in slot (g + rotation) % gates.
 struct WeightShape {
     int64_t gates, rows, columns, rotation = 0;
+    int64_t stride = columns;  // from row to row. It is more where the weight is some columns of a wider one
     int64_t padded_rows() const { return gates * padded(rows); }
     int64_t offset(int64_t gate) const { return (gate + rotation) % gates * padded(rows); }
     int64_t gate_at(int64_t offset) const { return (offset / padded(rows) + gates - rotation) % gates; }

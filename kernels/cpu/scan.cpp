@@ -22,7 +22,8 @@ struct Call {
     Range recurrent;  // the stages that run step by step
     int64_t S0, S1, inputs, row_threads;
 
-    float* input(int64_t i) const { return slots[slots.size - 2 * inputs + i].data; }
+    const Slot& input_slot(int64_t i) const { return slots[slots.size - 2 * inputs + i]; }
+    float* input(int64_t i) const { return input_slot(i).data; }
     float* gradient(int64_t i) const { return input(inputs + i); }
 
     bool is_recurrent(int64_t product) const {
@@ -72,7 +73,8 @@ class CompiledPass : public Pass {
             const Product& p = call.products[i];
             const bool unused = backward && (p.grad < 0 || (p.source >= 0 && !call.gradient(p.source)));
             const TimeLoop::Rate rate = call.is_recurrent(i) ? TimeLoop::EACH_STEP : TimeLoop::EACH_CHUNK;
-            weights.push_back(&loop.add_weight({unused ? nullptr : call.input(p.weight), call.gradient(p.weight), {1, p.N, p.K},
+            const WeightShape shape{1, p.N, p.K, 0, call.input_slot(p.weight).width};
+            weights.push_back(&loop.add_weight({unused ? nullptr : call.input(p.weight), call.gradient(p.weight), shape,
                                                 rate, areas[KEPT].from(0, p.operand), areas[GRADS].from(0, p.grad)}));
             if (backward && p.source >= 0) widest_source = std::max(widest_source, p.K);
         }

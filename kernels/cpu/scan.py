@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
@@ -75,17 +75,30 @@ def _fixed_words(layout: Layout, backward: bool) -> tuple["array[int]", bytes, A
     return blank, array("q", words).tobytes(), (products, stages)
 
 
-def _run(layout: Layout, call: Call, workspace: Tensor | None, backward: bool, tensors: Maybe) -> None:
-    """`tensors` fill the slots that follow the areas, as far as they go."""
+def _run(
+    layout: Layout,
+    call: Call,
+    workspace: Tensor | None,
+    backward: bool,
+    state: Sequence[Tensor],
+    outputs: Maybe,
+    inputs: Sequence[Tensor],
+    gradients: Maybe = (),
+) -> None:
+    tensors = call.resets, *state, *outputs, *inputs, *gradients
     blank, fixed, _alive = _fixed_words(layout, backward)
     slots, first = blank[:], 3 * len(AREAS)
     addresses = array("q", [0 if t is None else t.data_ptr() for t in tensors])
     slots[first : first + 3 * len(addresses) : 3] = addresses
+    if not call.format:
+        widths = first + 3 * (1 + len(state) + len(outputs)) + 2  # of the inputs
+        for product in layout.products:
+            slots[widths + 3 * product.weight] = max(inputs[product.weight].stride(0), product.K)
     words = _pack_call(
         torch.get_num_threads(),
         call.format,
         call.T,
-        call.state[0].shape[0],
+        state[0].shape[0],
         0 if call.lengths is None else call.lengths.data_ptr(),
         call.reverse,
         backward,
@@ -93,7 +106,16 @@ def _run(layout: Layout, call: Call, workspace: Tensor | None, backward: bool, t
         torch.are_deterministic_algorithms_enabled(),  # then scratch memory is NaN, as torch's new memory is
         slots.buffer_info()[0],
     )
-    library.submit("scan", words + fixed)
+    if call.bfloat16_products:
+        library.with_bfloat16_products(library.submit, "scan", words + fixed)
+    else:
+        library.submit("scan", words + fixed)
+
+
+def readable(weight: Tensor) -> Tensor:
+    """As the products can read it. Some columns of a wider matrix need no copy."""
+    in_rows = weight.stride(-1) == 1 and weight.stride(0) >= weight.shape[-1]
+    return weight if in_rows else weight.contiguous()
 
 
 def too_large(layout: Layout, B: int) -> bool:
@@ -107,8 +129,20 @@ def workspace_size(layout: Layout, T: int, B: int) -> int:
 def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
     """The outputs, and then the last state."""
     state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
-    _run(layout, call, workspace, False, (call.resets, *state, *outputs, *call.inputs))
+    _run(layout, call, workspace, False, state, outputs, call.inputs)
     return outputs + state
+
+
+def repeated(layout: Layout, call: Call) -> Callable[[Sequence[Tensor], Sequence[Tensor]], list[Tensor]]:
+    """`forward` for calls like this one, which has no lengths or resets, given their state and inputs."""
+    examples, settings = empty_outputs(layout, call), call._replace(state=(), inputs=())
+
+    def run(state: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+        last, outputs = [*map(Tensor.clone, state)], [*map(torch.empty_like, examples)]
+        _run(layout, settings, None, False, last, outputs, inputs)
+        return outputs + last
+
+    return run
 
 
 def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]) -> Maybe:
@@ -120,5 +154,5 @@ def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs:
             call.inputs, layout.inputs, layout.learnt, needs, strict=True
         )
     ]
-    _run(layout, call, workspace, True, (call.resets, *state, *outputs, *call.inputs, *found))
+    _run(layout, call, workspace, True, state, outputs, call.inputs, found)
     return [*state, *found]

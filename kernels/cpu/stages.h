@@ -13,7 +13,7 @@ enum Kind { WEIGHT = AREAS, SHARED, ROW, TOKEN, SUMMED, KINDS };
 
 struct Slot {
     float* data;  // null for an input of zeros, or an unwanted gradient
-    int64_t kind, width;
+    int64_t kind, width;  // the width of a WEIGHT is the stride of its rows
 };
 struct Place {
     int64_t area, column;

@@ -41,7 +41,7 @@ int64_t threads_repaid(int64_t rows, WeightShape shape, Usage usage) {
 
 struct FreezeCall {
     int64_t threads;
-    WeightShape shape;
+    int64_t gates, rows, columns, rotation;
     Format format;
     const float* weight;
     float* frozen;
@@ -49,7 +49,7 @@ struct FreezeCall {
 };
 
 void freeze(const FreezeCall& call, Scratch& scratch) {
-    const WeightShape shape = call.shape;
+    const WeightShape shape{call.gates, call.rows, call.columns, call.rotation};
     const int64_t H = shape.rows, K = shape.columns, N = shape.padded_rows();
     const Right right = frozen_matrix(call.frozen, shape, call.format);
     if (call.size) return void(*call.size = right.size() + (call.format == INT8 ? 2 * N : 0));
@@ -68,7 +68,7 @@ void freeze(const FreezeCall& call, Scratch& scratch) {
                 if (call.format == BFLOAT16) to_bfloat16(own + i * right.depth, rows + i * K, K);
                 if (call.format == INT8) std::tie(scales[i], scales[N + i]) = to_int8(own + i * right.depth, rows + i * K, K);
             }
-            right.pack_vector(column, call.format == FLOAT32 ? rows : own, H - first);
+            right.pack_vector(column, call.format == FLOAT32 ? rows : own, right.depth, H - first);
         }
     });
 }
@@ -104,7 +104,7 @@ void Weight::multiply(int64_t rows, Rows a, Rows out, Start start, Range columns
             strip.columns = std::min(STRIP, columns.end - first);
             for (int64_t n = 0; n < strip.columns; n += LANES) {
                 const int64_t unit = (first + n) % Hp;
-                strip.pack_vector(n, weight + (shape.gate_at(first + n) * H + std::min(unit, H)) * K, H - unit);
+                strip.pack_vector(n, weight + (shape.gate_at(first + n) * H + std::min(unit, H)) * shape.stride, shape.stride, H - unit);
             }
             matmul(rows, a, strip, out.data + first, out.stride, start.from(first));
         }

@@ -73,7 +73,10 @@ class Layout:
 
 
 class Call(NamedTuple):
-    """Contiguous, and float32 or int64. Booleans, such as `resets` (T,B), are the floats 0 and 1."""
+    """Contiguous, and float32 or int64. Booleans, such as `resets` (T,B), are the floats 0 and 1.
+
+    For a back end with `OWN_PRODUCTS`, a weight may also be some columns of a wider one.
+    """
 
     T: int
     reverse: bool
@@ -82,6 +85,7 @@ class Call(NamedTuple):
     state: Sequence[Tensor]
     inputs: Sequence[Tensor]
     format: int = 0  # of the weights, if they are frozen
+    bfloat16_products: bool = False  # whether a CPU that has them may round its larger products' operands
 
 
 def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:

@@ -9,6 +9,7 @@ from torch.nn import LayerNorm, Linear, LSTMCell, Parameter
 
 from bench.measure import threads
 from rnnlg_cuda import nn, ops
+from rnnlg_cuda.kernels.cpu import scan as launcher
 from rnnlg_cuda.scan.planning import blocks
 from tests.support.scan import Cell, check, flat, randomised
 
@@ -97,3 +98,19 @@ def test_wide_loops_are_cut_into_blocks_and_products_leave_the_steps():
     assert "After the loop: product with a 19×331 weight" in text
     source = Path(text.rpartition("Source: ")[2].splitlines()[0]).read_text()
     assert "each_block" in source and "join_blocks" in source
+
+
+@pytest.mark.parametrize(("T", "B"), [(1, 1), (1, 9), (40, 3)], ids=["in place", "by strips", "packed"])
+def test_a_weight_may_be_some_columns_of_a_wider_one(T, B, monkeypatch):
+    run = launcher._run
+
+    def spread(layout, call, workspace, backward, state, outputs, inputs, *rest):
+        inputs = list(inputs)
+        for product in layout.products:
+            wider = torch.nn.functional.pad(inputs[product.weight], (3, 2), value=torch.nan)
+            inputs[product.weight] = launcher.readable(wider[:, 3:-2])
+            assert not inputs[product.weight].is_contiguous()
+        run(layout, call, workspace, backward, state, outputs, inputs, *rest)
+
+    monkeypatch.setattr(launcher, "_run", spread)
+    check(problem("large weights")[0], *arguments("large weights", T, B), pair=True)

@@ -33,19 +33,17 @@ class Chunks:
         self.spans = spans[::-1] if call.reverse else spans
 
     def _part(self, span: slice, state: Sequence[Tensor]) -> Call:
-        T, reverse, lengths, resets, _, inputs, format = self.call
-        steps = span.stop - span.start
-        return Call(
-            steps,
-            reverse,
-            None if lengths is None else (lengths - span.start).clamp(0, steps),
-            None if resets is None else resets[span],
-            state,
-            [
-                t.view(T, -1)[span] if kind == TOKEN else t
-                for t, (kind, _) in zip(inputs, self.layout.inputs, strict=True)
+        call, steps = self.call, span.stop - span.start
+        kinds = (kind for kind, _ in self.layout.inputs)
+        return call._replace(
+            T=steps,
+            lengths=None if call.lengths is None else (call.lengths - span.start).clamp(0, steps),
+            resets=None if call.resets is None else call.resets[span],
+            state=state,
+            inputs=[
+                t.view(call.T, -1)[span] if kind == TOKEN else t
+                for t, kind in zip(call.inputs, kinds, strict=True)
             ],
-            format,
         )
 
     def forward(self) -> tuple[list[Tensor], list[Tensor]]:

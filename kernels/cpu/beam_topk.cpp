@@ -1,5 +1,5 @@
 // One step of beam pruning. Threads take rows of the batch; where rows are fewer than threads, a row's parents
-// are split into parts, whose shortlists are merged in order. k is at most 64.
+// are split into parts, whose shortlists are merged in order.
 #include "runtime.h"
 #include "shortlist.h"
 
@@ -17,22 +17,23 @@ void run(const Call& call, Scratch& scratch) {
     const int64_t B = call.B, K = call.K, V = call.V, k = call.k;
     const int threads = threads_for(call.threads, 30. * B * K * V);
     const int64_t parts = std::min(K, (threads + B - 1) / B);
-    Shortlist* const lists = scratch.take<Shortlist>(B * parts);
+    std::vector<Shortlist> lists;
+    for (int64_t task = 0; task < B * parts; ++task) lists.emplace_back(scratch, k);
     in_parallel(threads, [&] {
 #pragma omp for schedule(dynamic)
         for (int64_t task = 0; task < B * parts; ++task) {
             const int64_t b = task / parts, part = task % parts;
-            lists[task].reset(k);
+            lists[task].reset();
             for (int64_t parent = K * part / parts; parent < K * (part + 1) / parts; ++parent) {
                 const int64_t row = b * K + parent;
                 const bool* banned = row_of(call.banned, row, V);
                 const auto allowed = [=](int64_t token) { return !(banned && banned[token]); };
-                lists[task].offer_parent(call.logits + row * V, V, call.scores[row], parent, allowed);
+                lists[task].offer_parent(call.logits + row * V, nullptr, V, call.scores[row], parent, true, allowed);
             }
         }
         const Range mine = share(B);
         for (int64_t b = mine.begin; b < mine.end; ++b) {
-            Shortlist* const list = lists + b * parts;
+            Shortlist* const list = &lists[b * parts];
             for (int64_t part = 1; part < parts; ++part)
                 for (int i = 0; i < k; ++i) list->offer(list[part].scores[i], list[part].indices[i]);
             for (int i = 0; i < k; ++i) {

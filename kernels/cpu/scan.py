@@ -45,6 +45,15 @@ def prepare(source: str) -> Path:
     return _built(source)[0].with_suffix(".cpp")
 
 
+def stages(layout: Layout, backward: bool) -> "array[int]":
+    """For each, the address of its generated code or the number of its product."""
+    name, numbers, words = "backward" if backward else "forward", count(), []
+    for product in getattr(layout, name):
+        function = _built(layout.source)[1][f"{name}_{next(numbers)}"] if product is None else None
+        words += [ctypes.cast(function, ctypes.c_void_p).value or 0, product or 0]  # type: ignore[arg-type]
+    return array("q", words)
+
+
 def _tables(layout: Layout, backward: bool) -> list["array[int]"]:
     """Slots, with their addresses left out; products; stages."""
     kinds = [
@@ -57,22 +66,22 @@ def _tables(layout: Layout, backward: bool) -> list["array[int]"]:
         kinds.append((WEIGHT if not (backward and learnt) else SUMMED if kind == SHARED else kind, width))
     slots = [*enumerate(layout.areas), *((len(AREAS) + kind, width) for kind, width in kinds)]
     products = [n for p in layout.products for n in (*p[:5], *p.result, p.grad, *p.back)]
-    name, numbers, stages = "backward" if backward else "forward", count(), []
-    for product in getattr(layout, name):
-        function = _built(layout.source)[1][f"{name}_{next(numbers)}"] if product is None else None
-        stages += [ctypes.cast(function, ctypes.c_void_p).value or 0, product or 0]  # type: ignore[arg-type]
-    return [array("q", words) for words in ([n for slot in slots for n in (0, *slot)], products, stages)]
+    return [
+        array("q", [n for slot in slots for n in (0, *slot)]),
+        array("q", products),
+        stages(layout, backward),
+    ]
 
 
 @lru_cache(1024)
 def _fixed_words(layout: Layout, backward: bool) -> tuple["array[int]", bytes, Any]:
     """The blank slots; the end of scan.cpp's `Call`; and the tables to which that points."""
-    blank, products, stages = _tables(layout, backward)
+    blank, products, steps = _tables(layout, backward)
     recurrent = layout.recurrent[backward]
     words = [len(blank) // 3, products.buffer_info()[0], len(layout.products)]
-    words += stages.buffer_info()[0], len(stages) // 2, recurrent.start, recurrent.stop
+    words += steps.buffer_info()[0], len(steps) // 2, recurrent.start, recurrent.stop
     words += *layout.S, len(layout.inputs), layout.row_threads
-    return blank, array("q", words).tobytes(), (products, stages)
+    return blank, array("q", words).tobytes(), (products, steps)
 
 
 def _run(

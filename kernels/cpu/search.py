@@ -1,99 +1,130 @@
-"""Launches sclstm_search.cpp and attention_search.cpp."""
+"""Launches search.cpp. Each function here gives the words of the C++ struct of the same name."""
 
-from typing import NamedTuple
+import struct
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from rnnlg_cuda.kernels.cpu.frozen import Packed
-from rnnlg_cuda.kernels.cpu.library import call
+from rnnlg_cuda.kernels.cpu import library, scan
+from rnnlg_cuda.kernels.signatures.scan import AREAS, ROW, TOKEN, Layout
+
+RUNNING, DONE, FAULT = range(3)
+NO_STEP, NO_DEBTS = (0,) * 11, (0,) * 11
 
 
-class Sclstm(NamedTuple):
-    """An SC-LSTM generator that starts from zeros, and its B acts."""
+class Step(NamedTuple):
+    """A compiled step and its tensors, which are contiguous, and float32 or int64."""
 
-    words: Tensor  # (V,H)
-    weight_ih: Tensor
-    weight_hh: Tensor
-    weight_ir: Tensor
-    weight_hr: Tensor
-    weight_dc: Tensor
-    bias: Tensor | None
-    bias_r: Tensor | None
-    weight_dg: Tensor | None
-    weight_dr: Tensor | None
-    weight_out: Tensor  # (V,H)
-    bias_out: Tensor  # (V)
-    d0: Tensor  # (B,D)
-    act_bias: Tensor  # (B,H)
-
-    def launch(self) -> tuple[str, tuple[int, ...]]:
-        return "sclstm_search", tuple(self.weight_dc.shape)
+    layout: Layout
+    state: Sequence[Tensor]  # without the token, and without a fault's code
+    inputs: Sequence[Tensor]
+    addresses: Sequence[int]  # theirs; `data_ptr` would count as a write to a frozen weight
+    formats: Sequence[int]  # of each product's weight
+    by_token: Sequence[bool]  # whether each product depends on the token alone
 
 
-class Attention(NamedTuple):
-    """A generator whose core is one attention decoder, and its B inputs. A GRU has no `c0`."""
-
-    words: Tensor  # (V,I)
-    weight_ih: Tensor
-    weight_hh: Tensor
-    weight_zh: Tensor
-    weight_hq: Tensor
-    weight_iq: Tensor | None
-    bias_ih: Tensor
-    bias_hh: Tensor
-    v: Tensor
-    keys: Tensor  # (B,S,A)
-    values: Tensor  # (B,S,E)
-    source_lengths: Tensor  # (B) int64
-    context_bias: Tensor | None  # (B,E)
-    h0: Tensor  # (B,H)
-    c0: Tensor | None
-    weight_readout: Tensor | None  # (R,H+I+E): the output layer then reads tanh(W [h, x, z] + b), not h
-    bias_readout: Tensor | None
-    weight_out: Tensor  # (V,R)
-    bias_out: Tensor  # (V)
-
-    def launch(self) -> tuple[str, tuple[int, ...]]:
-        (_, I), (_, H), (_, S, A), (_, R) = (
-            self.words.shape,
-            self.h0.shape,
-            self.keys.shape,
-            self.weight_out.shape,
-        )
-        return "attention_search", (I, H, S, A, self.values.shape[2], R, self.c0 is None)
-
-
-class Rules(NamedTuple):
+class Debts(NamedTuple):
+    end: int
     table: Tensor  # (B,V) uint8, and
     debts: Tensor  # (B) int64: the state of `SlotComplete`
-    pays: Tensor | None = None  # (B,readings), and
-    facts: Tensor | None = None  # (B), both int64: what `FactComplete` adds to it
+    pays: Tensor | None = None  # (B,readings),
+    facts: Tensor | None = None  # (B) and
+    places: Tensor | None = None  # (B), all int64: what `FactComplete` adds to it
     columns: Tensor | None = None  # (V),
     moves: Tensor | None = None  # (states,columns) and
     readings: Tensor | None = None  # (states), all int32: its automaton
 
 
 class Options(NamedTuple):
-    beam: int
-    candidates: int
-    max_length: int
-    boundary: int  # the token that both opens and closes a sentence
+    steps: int
+    room: int  # for tokens before the end
+    end: int  # or -1
+    start: Tensor  # (B) int64
+    hands_back: bool  # whether the state and the debts are updated in place
+    beam: int = 0  # none for sampling
+    candidates: int = 0
+    normalise: bool = True
+    draws: int = 0
+    noise: Tensor | None = None  # (B,steps,draws)
+    top_k: int = 0
+    temperature: float = 1.0
+    top_p: float = 1.0
+
+
+def _word(value: Any) -> int:
+    return 0 if value is None else value.data_ptr() if isinstance(value, Tensor) else value
+
+
+@lru_cache(1024)
+def _blank_tables(layout: Layout) -> tuple["array[int]", "array[int]", "array[int]"]:
+    """Slots, products and stages, with all that a call brings left out."""
+    kinds = [
+        (TOKEN, 1),
+        *((ROW, width) for width in layout.states),
+        *((TOKEN, width) for width in layout.outputs),
+    ]
+    slots = [
+        *enumerate(layout.areas),
+        *((len(AREAS) + kind, width) for kind, width in (*kinds, *layout.inputs)),
+    ]
+    products = [word for p in layout.products for word in (p.N, p.K, 0, 0, 0, p.operand, *p.result)]
+    return (
+        array("q", [word for slot in slots for word in (0, *slot)]),
+        array("q", products),
+        scan.stages(layout, False),
+    )
+
+
+def _step_tables(step: Step, kept: list["array[int]"]) -> list[int]:
+    """`kept` gets the arrays that the words point to."""
+    layout, (slots, products, stages) = step.layout, (table[:] for table in _blank_tables(step.layout))
+    states, outputs = len(layout.states), len(layout.outputs)
+    can_fault, first = states - 1 - len(step.state), len(AREAS) + 2  # past the resets and the token
+    addresses = [*[tensor.data_ptr() for tensor in step.state], *[0] * (can_fault + outputs), *step.addresses]
+    slots[3 * first :: 3] = array("q", addresses)
+    weights = [step.addresses[p.weight] for p in layout.products]
+    for field, values in enumerate((weights, step.formats, step.by_token), 2):
+        products[field::8] = array("q", values)
+    words = [*layout.S, states, outputs, can_fault]
+    for table, each in (slots, 3), (products, 8), (stages, 2):
+        kept.append(table)
+        words += table.buffer_info()[0], len(table) // each
+    return words
+
+
+def _debt_tables(debts: Debts) -> tuple[int, ...]:
+    counts = [0 if table is None else table.shape[1] for table in (debts.pays, debts.moves)]
+    return debts.end, *counts, *map(_word, debts[1:])
 
 
 def search(
-    model: Sclstm | Attention, packed: Packed | None, rules: Rules, options: Options
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Scores and lengths (B,·), with the length -1 where a place is unused, and tokens (B,·,max_length).
-
-    The model's tensors are contiguous, and float32 where they are not integers.
-    """
-    (B, V), (name, sizes) = rules.table.shape, model.launch()
-    scores = model.words.new_empty(B, options.candidates + options.beam)
-    lengths = torch.empty_like(scores, dtype=torch.int32)
-    tokens = lengths.new_empty(*lengths.shape, options.max_length)
-    format, matrices = packed or (0, {})
-    tensors = (*model._replace(**matrices), *rules, scores, lengths, tokens)
-    widths = (0 if table is None else table.shape[1] for table in (rules.pays, rules.moves))
-    call(name, (format, B, V, *options, *widths, *sizes), *tensors)
-    return scores, lengths, tokens
+    model: Step, rules: Step | None, debts: Debts | None, options: Options
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each sentence its job, its length, whether it ended and its score; and all their tokens, one
+    sentence after another. None if a step met a fault, such as an index out of range."""
+    progress, kept = array("q", bytes(32)), list["array[int]"]()
+    address = progress.buffer_info()[0]
+    words = (
+        address,
+        options.start.shape[0],
+        *map(_word, options[:-2]),
+        *struct.unpack("2q", struct.pack("2d", options.temperature, options.top_p)),
+        *_step_tables(model, kept),
+        *(NO_STEP if rules is None else _step_tables(rules, kept)),
+        *(NO_DEBTS if debts is None else _debt_tables(debts)),
+    )
+    places = 0, 0
+    try:
+        while progress[1] == RUNNING:
+            library.call("search", words)
+        if progress[1] == FAULT:
+            return None
+        sentences, tokens = np.empty((progress[2], 4)), np.empty(progress[3], np.int64)
+        places = sentences.ctypes.data, tokens.ctypes.data
+        return sentences, tokens
+    finally:
+        library.call("close_search", (address, *places))

@@ -13,7 +13,7 @@ from rnnlg_cuda.core.family import CodecT, DecodingT, Family
 from rnnlg_cuda.core.run_format import CONFIG, WEIGHTS, write_atomically
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.nn.swap import freeze
-from rnnlg_cuda.ops.backends import has_cpu_kernels
+from rnnlg_cuda.ops.plans import use_cpu_kernel
 from rnnlg_cuda.options import Architecture, Weights
 
 
@@ -115,7 +115,7 @@ class Bundle(Generic[CodecT, DecodingT]):
         """For generating and scoring only. Call it once the networks are where they will run."""
         if weights not in get_args(Weights):
             raise InputError(f"weights must be one of {', '.join(get_args(Weights))}, not {weights!r}")
-        if weights != "float32" and not has_cpu_kernels(self.networks[0].progress):
+        if weights != "float32" and not use_cpu_kernel(self.networks[0].progress):
             raise InputError(
                 f"{weights} weights need the fused kernels on a CPU; choose float32, or that back end"
             )

@@ -75,6 +75,9 @@ class DecoderStack(torch.nn.Module):
         sources = sources.transpose(0, 1).contiguous()
         return masks, sources, linear(sources, self.first.weight_sk, self.first.bias_k), lengths
 
+    def context_axes(self) -> tuple[str, ...]:
+        return ("B",) if self.first is None else ("B", "BS", "BS", "B")
+
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors) -> Unrolled:
         if self.first is None:
             y, state = self.rest(x, lengths, state, *context)

@@ -14,10 +14,9 @@ from rnnlg_cuda.core.dataset import spans
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.core.network import Network
 from rnnlg_cuda.core.tokens import TokenNetwork
-from rnnlg_cuda.decoding import Constraint, Hypothesis, SlotComplete, beam_search, sample, whole_search
-from rnnlg_cuda.decoding.facts import FactComplete
+from rnnlg_cuda.decoding import Constraint, Hypothesis, beam_search, sample
 from rnnlg_cuda.decoding.mutual_information import AntiLanguageModel, Stepper
-from rnnlg_cuda.decoding.search import Kept
+from rnnlg_cuda.decoding.problem import Kept
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.options import Decoding
 from rnnlg_cuda.text import EOS
@@ -106,17 +105,6 @@ def search(
 ) -> list[list[Hypothesis]]:
     """Up to `candidates` hypotheses for each input, by their length-normalised score."""
     beam, wanted = (options.beam, candidates) if options.decode == "beam" else (1, 1)
-    sizes = whole_search.Options(beam, wanted, options.max_length, EOS)
-    usual = options.decode != "sample" and isinstance(start, int) and start == EOS
-    whole = (
-        usual
-        and isinstance(model, Ensemble)
-        and whole_search.applies(model.members[0].words, sizes)
-        and model.whole()
-    )
-    if whole and (type(constraint) is SlotComplete or type(constraint) is FactComplete):
-        found = whole_search.whole_search(whole, constraint, sizes, options.length_penalty)
-        return [hypotheses[:wanted] for hypotheses in found]
     rules = getattr(constraint, "key", type(constraint))
     shared: dict[str, Any] = {
         "start": start,

@@ -17,7 +17,7 @@ from rnnlg_cuda.core.network import (
     dropped,
     embedding_table,
 )
-from rnnlg_cuda.decoding.whole_search import Whole
+from rnnlg_cuda.decoding.problem import Logits
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops.frozen import Layout
 from rnnlg_cuda.ops.linear import linear
@@ -82,9 +82,22 @@ class TokenGenerator(Freezable, TokenNetwork):
     def _matrices(self) -> Matrices:
         return {"weight_out": (self.output_layer()[0], Layout())}
 
-    def whole(self, state: Tensors, context: Tensors) -> Whole | None:
-        """What `start` gave, with the weights, if one CPU kernel can run the whole of a beam search."""
-        return None
+    def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
+        """The state and the context as `step` takes them."""
+        return self.start(inputs)
+
+    def state_axes(self) -> Sequence[str]:
+        """The first axes of each tensor of that state, such as "BS", where S and R are lengths that vary from
+        one search to the next. Tensors that are left out at the end have only B."""
+        return ()
+
+    def context_axes(self) -> Sequence[str]:
+        """The same for the context."""
+        return ()
+
+    def is_pure(self) -> bool:
+        """Whether `step` runs only this project's code, so that compiling it needs no guards."""
+        return type(self).__module__.startswith("rnnlg_cuda.")
 
     def latents(self, seeds: Sequence[int]) -> Inputs:
         """What `start` needs in decoding besides `inputs`, drawn with a seed for each row."""
@@ -116,7 +129,7 @@ class TokenGenerator(Freezable, TokenNetwork):
         unrolled = self.read(batch)
         return Losses(self.nll(batch, unrolled), self.extra_cost(batch, unrolled), unrolled.state)
 
-    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
+    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Logits, Tensors]:
         """The logits of the next word, for `decoding`."""
         words = words[None]
         unrolled = self.run(embedding(words, self.words), words, None, state, context)

@@ -3,6 +3,7 @@
 from rnnlg_cuda.decoding.beam import beam_search
 from rnnlg_cuda.decoding.constraints import Constraint, SlotComplete
 from rnnlg_cuda.decoding.hypotheses import Hypothesis
-from rnnlg_cuda.decoding.sampling import sample
+from rnnlg_cuda.decoding.sampling import Chunk, sample, stream
+from rnnlg_cuda.decoding.search import explain
 
-__all__ = ["Constraint", "Hypothesis", "SlotComplete", "beam_search", "sample"]
+__all__ = ["Chunk", "Constraint", "Hypothesis", "SlotComplete", "beam_search", "explain", "sample", "stream"]

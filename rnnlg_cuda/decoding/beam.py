@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
-from rnnlg_cuda import ops
 from rnnlg_cuda.decoding.constraints import Constraint, Tensors
-from rnnlg_cuda.decoding.hypotheses import Hypothesis
-from rnnlg_cuda.decoding.search import Frontier, Kept, Picks, Search, Step
+from rnnlg_cuda.decoding.hypotheses import Hypothesis, best_first, by_input
+from rnnlg_cuda.decoding.problem import Kept, Step
+from rnnlg_cuda.decoding.search import problem_of, run
+from rnnlg_cuda.decoding.selection import Beam
 
 
 def beam_search(
@@ -48,14 +49,9 @@ def beam_search(
     """
     if n_best is not None and n_best < 1:
         raise ValueError(f"n_best must be at least 1, got {n_best}")
-
-    def pick(logits: Tensor, banned: Tensor | None, frontier: Frontier) -> Picks:
-        scores = frontier.scores if logits.element_size() <= 4 else frontier.scores.to(logits.dtype)
-        if not normalise:  # undoes the softmax that beam_topk applies
-            scores = scores + logits.logsumexp(dim=2)
-        return ops.beam_topk(logits, scores, beam, banned)
-
-    search = Search(
-        step, pick, beam, beam if candidates is None else candidates, start, end, max_length, constraint
-    )
-    return [found[:n_best] for found in search.run(state, context, length_penalty, cuda_graph)]
+    if end is None:
+        raise TypeError("beam search needs an end token")
+    selection = Beam(beam, beam if candidates is None else candidates, normalise)
+    problem = problem_of(step, state, context, constraint, selection, start, end, max_length)
+    found = by_input(run(problem, cuda_graph).sentences, len(problem.start), 1, length_penalty)
+    return [best_first(hypotheses)[:n_best] for hypotheses in found]

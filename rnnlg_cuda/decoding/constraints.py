@@ -1,6 +1,6 @@
 """Rules about which token may come next."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +22,26 @@ class Constraint(Protocol):
     def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
         """The state after `tokens` (N). It may change `state` in place. Some rows are dead
         hypotheses, whose tokens may be banned ones."""
+
+
+class PureConstraint:
+    """One of this project's own, which a search compiles as it does a step.
+
+    Its `banned` and `advance` depend only on their state and tokens, and on what `key` stands for. They
+    ignore `room`, and change nothing in place.
+    """
+
+    key: Hashable
+    fixed = 0  # so many tensors at the start of its state never change
+
+    def start(self, device: torch.device, max_length: int) -> Tensors:
+        raise NotImplementedError
+
+    def banned(self, state: Tensors, room: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
+        raise NotImplementedError
 
 
 # Each hypothesis has a byte for each token: BANNED, FREE, or FREE + the number of times that it is owed.

@@ -1,9 +1,8 @@
-"""Reads finished sentences out of a search's record of parents and tokens."""
+"""What a search finds, and how it is ranked."""
 
-from itertools import islice
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
 
 
 class Hypothesis(NamedTuple):
@@ -15,42 +14,33 @@ class Hypothesis(NamedTuple):
     """The log probability over (the number of tokens, the end included) ** length_penalty."""
 
 
-def backtrack(
-    scores: np.ndarray, parents: np.ndarray, tokens: np.ndarray, end: int, length_penalty: float
-) -> list[list[Hypothesis]]:
-    """Each input's distinct finished hypotheses, best first, from three (T,B,K) arrays."""
-    steps, inputs, places = np.nonzero(((tokens == end) & (scores > -np.inf)) | np.isnan(scores))
-    totals = scores[steps, inputs, places]
-    # `steps` ascends, so the sentences that reach back to step t are those from some index on.
-    words = np.empty((len(steps), len(scores)), np.int64)
-    for t in reversed(range(len(scores))):
-        first = np.searchsorted(steps, t)
-        words[first:, t] = tokens[t, inputs[first:], places[first:]]
-        places[first:] = parents[t, inputs[first:], places[first:]]
-    return ranked(scores.shape[1], inputs, words, steps, totals, length_penalty)
+class Sentence(NamedTuple):
+    job: int  # the input, or in sampling the input · draws + the draw
+    tokens: tuple[int, ...]
+    ended: bool  # by the end token
+    log_probability: float  # -inf for a draw that found every token banned
 
 
-def ranked(
-    B: int,
-    inputs: np.ndarray,
-    words: np.ndarray,
-    lengths: np.ndarray,
-    totals: np.ndarray,
-    length_penalty: float,
-) -> list[list[Hypothesis]]:
-    """Groups sentences, given as one row each of the four arrays, by their input."""
-    if np.isnan(totals).any():
+def checked(sentences: list[Sentence]) -> list[Sentence]:
+    if any(math.isnan(sentence.log_probability) for sentence in sentences):
         raise FloatingPointError("the model gave NaN while decoding")
-    ranks = totals / (lengths + 1.0) ** length_penalty
-    found: list[dict[tuple[int, ...], Hypothesis]] = [{} for _ in range(B)]
-    order = np.argsort(-ranks, kind="stable")
-    inputs, words, lengths, totals, ranks = (
-        array[order] for array in (inputs, words, lengths, totals, ranks)
-    )
-    flat = iter(words[np.arange(words.shape[1]) < lengths[:, None]].tolist())
-    for index, length, total, rank in zip(
-        *(a.tolist() for a in (inputs, lengths, totals, ranks)), strict=True
-    ):
-        sentence = tuple(islice(flat, length))
-        found[index].setdefault(sentence, Hypothesis(sentence, total, rank))
-    return [list(distinct.values()) for distinct in found]
+    return sentences
+
+
+def by_input(
+    sentences: Iterable[Sentence], B: int, jobs_each: int, length_penalty: float
+) -> list[list[Hypothesis]]:
+    found: list[list[Hypothesis]] = [[] for _ in range(B)]
+    for job, tokens, ended, total in sentences:
+        if total > -math.inf:
+            score = total / (len(tokens) + ended) ** length_penalty
+            found[job // jobs_each].append(Hypothesis(tokens, total, score))
+    return found
+
+
+def best_first(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """The distinct ones. A tie goes to the shorter, and then to the earlier."""
+    distinct: dict[tuple[int, ...], Hypothesis] = {}
+    for hypothesis in sorted(hypotheses, key=lambda one: (-one.score, len(one.tokens))):
+        distinct.setdefault(hypothesis.tokens, hypothesis)
+    return list(distinct.values())

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.decoding.constraints import Tensors
+from rnnlg_cuda.decoding.constraints import PureConstraint, Tensors
 
 FREE = -1
 DOUBLES = 128  # the kind of a token that may follow itself
 
 
-class Pattern:
+class Pattern(PureConstraint):
     """Each input's sentence fills its places and then ends. A free place never takes a token that the
     sentence has already used, except to double the one just before it, if that is one of the `DOUBLES`.
 
@@ -31,27 +31,28 @@ class Pattern:
         used: Sequence[Iterable[int]],
         end: int,
     ) -> None:
-        self._kinds = torch.from_numpy(kinds.astype(np.uint8))
         self._places = torch.tensor([[*row, (end, 0)] for row in places])
-        self._unused = self._kinds.repeat(len(places), 1)
-        for row, tokens, fixed in zip(self._unused, used, places, strict=True):
+        self._kinds = torch.from_numpy(kinds.astype(np.uint8)).repeat(len(places), 1)
+        for row, tokens, fixed in zip(self._kinds, used, places, strict=True):
             row[[*tokens, *(token for token, _ in fixed if token != FREE)]] = 0
-        self._end = end
+        self._end, self.key, self.fixed = end, ("pattern", end), 2
 
     def start(self, device: torch.device, max_length: int) -> Tensors:
         if (needed := self._places.shape[1]) > max_length:
             raise ValueError(f"max_length is {max_length}, but a sentence needs {needed} tokens")
-        last = torch.full((len(self._places), 1), self._end, device=device)
-        return self._places.to(device), self._unused.to(device), last
+        said = torch.full((len(self._places), needed), self._end, device=device)  # the latest first
+        return self._places.to(device), self._kinds.to(device), torch.zeros_like(said[:, :1]), said
 
     def banned(self, state: Tensors, room: Tensor) -> Tensor:
-        places, unused, _ = state
-        fixed, wanted = places[:, 0, :1], places[:, 0, 1:].to(torch.uint8)
-        others = torch.arange(unused.shape[1], device=unused.device) != fixed
-        return others & ((fixed != FREE) | ((unused & wanted) == 0))
+        places, kinds, count, said = state
+        fixed, wanted = (part.gather(1, count % places.shape[1]) for part in places.unbind(2))
+        last, earlier = said[:, :1], said[:, 1:]
+        spent = torch.cat([last.masked_fill(kinds.gather(1, last) >= DOUBLES, self._end), earlier], dim=1)
+        unfit = ((kinds & wanted.to(torch.uint8)) == 0) | (fixed != FREE)
+        # The end token never fills a free place, so it can stand for no token.
+        forced = fixed.masked_fill(fixed == FREE, self._end)
+        return unfit.scatter(1, spent, True).scatter(1, forced, fixed == FREE)
 
     def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
-        places, unused, last = state
-        new = tokens[:, None].clone()
-        kinds = unused.scatter_(1, last, 0).gather(1, new)
-        return places.roll(-1, dims=1), unused.scatter_(1, new, kinds * (kinds >= DOUBLES)), new
+        places, kinds, count, said = state
+        return places, kinds, count + 1, torch.cat([tokens[:, None], said[:, :-1]], dim=1)

@@ -1,15 +1,31 @@
-"""Seeded sampling, with a temperature and top-k."""
+"""Seeded sampling, all at once or as a stream."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rnnlg_cuda.decoding.constraints import Constraint, Tensors
-from rnnlg_cuda.decoding.hypotheses import Hypothesis
-from rnnlg_cuda.decoding.search import Frontier, Kept, Picks, Search, Step
+from rnnlg_cuda.decoding.hypotheses import Hypothesis, best_first, by_input
+from rnnlg_cuda.decoding.problem import Kept, Problem, Step
+from rnnlg_cuda.decoding.search import ENDLESS, problem_of, run
+from rnnlg_cuda.decoding.selection import Draws
+
+
+class Chunk(NamedTuple):
+    """The latest of a stream. Each field has an item or a row for each input."""
+
+    tokens: list[tuple[int, ...]]
+    """The new ones, without the end token."""
+    ended: list[bool]
+    """Whether the input will get no more."""
+    state: Tensors
+    """What the step would be given next,"""
+    last: Tensor
+    """and the token that it would be given. To go on later, pass these two as `state` and `start`."""
 
 
 def sample(
@@ -17,11 +33,13 @@ def sample(
     state: Tensors,
     *,
     start: int | Tensor,
-    end: int,
+    end: int | None,
     seeds: Sequence[int],
     draws: int = 1,
     temperature: float = 1.0,
     top_k: int = 0,
+    top_p: float = 1.0,
+    distinct: bool = True,
     max_length: int = 100,
     length_penalty: float = 1.0,
     context: Tensors = (),
@@ -30,35 +48,105 @@ def sample(
 ) -> list[list[Hypothesis]]:
     """The distinct sentences among `draws` samples for each input, best first.
 
-    Each token is drawn from the `top_k` likeliest allowed ones (0 for all), renormalised at
-    `temperature`. Log probabilities are the model's own. `seeds` has one seed for each input, so an
-    input's result does not depend on the rest of the batch. The other arguments are `beam_search`'s.
+    Log probabilities are the model's own. The arguments that are not listed here are `beam_search`'s.
+
+    Args:
+        end: with None, every sample has `max_length` tokens.
+        seeds: one for each input, so that an input's result does not depend on the rest of the batch.
+        temperature: divides the logits.
+        top_k: draws among this many of the likeliest allowed tokens; 0 for all.
+        top_p: of those, among the fewest likeliest whose tempered probabilities make up this share.
+        distinct: with False, every draw is returned, in the order drawn.
     """
+    selection = _selection(draws, temperature, top_k, top_p)
+    problem = problem_of(step, state, context, constraint, selection, start, end, max_length)
+    noise = _uniforms(_generators(seeds, problem), max_length, draws)
+    sentences = sorted(run(problem._replace(noise=noise), cuda_graph).sentences)
+    found = by_input(sentences, len(seeds), draws, length_penalty)
+    return list(map(best_first, found)) if distinct else found
+
+
+def stream(
+    step: Step,
+    state: Tensors,
+    *,
+    start: int | Tensor,
+    end: int | None,
+    seeds: Sequence[int],
+    chunk: int = 16,
+    temperature: float = 1.0,
+    top_k: int = 0,
+    top_p: float = 1.0,
+    max_length: int | None = None,
+    context: Tensors = (),
+    constraint: Constraint | None = None,
+) -> Iterator[Chunk]:
+    """Samples one sentence for each input, and yields its tokens `chunk` at a time, until all have ended.
+
+    They are the tokens that `sample` draws with the same arguments. With neither `end` nor `max_length`,
+    the stream never stops.
+    """
+    if chunk < 1:
+        raise ValueError(f"chunk must be at least 1, got {chunk}")
+    selection, most = _selection(1, temperature, top_k, top_p), ENDLESS if max_length is None else max_length
+    problem = problem_of(step, state, context, constraint, selection, start, end, most)
+    return _chunks(problem._replace(goes_on=True), _generators(seeds, problem), chunk)
+
+
+def _chunks(problem: Problem, generators: list[np.random.Generator], size: int) -> Iterator[Chunk]:
+    """`problem` is kept to the inputs that are still `live`."""
+    B, left, state, last = len(generators), problem.steps, problem.state, problem.start
+    live = list(range(B))
+    while live:
+        steps = min(size, left)
+        noise = _uniforms([generators[i] for i in live], steps, 1)
+        sentences, new, rules = run(problem._replace(steps=steps, noise=noise), False)
+        sentences, left = sorted(sentences), left - steps
+        tokens, ended, latest = [tuple[int, ...]()] * B, [True] * B, []
+        for i, one in zip(live, sentences, strict=True):
+            if one.log_probability == -math.inf:
+                raise ValueError(f"no token may follow in input {i}: each is banned, or has the logit -inf")
+            tokens[i], ended[i] = one.tokens, one.ended or not left
+            latest.append(problem.end if one.ended else one.tokens[-1])
+        start = torch.tensor(latest, device=last.device)
+        if len(live) == B:
+            state, last = new, start
+        else:
+            rows = torch.tensor(live, device=last.device)
+            state = tuple([old.index_copy(0, rows, part) for old, part in zip(state, new, strict=True)])
+            last = last.index_copy(0, rows, start)
+        problem = problem._replace(start=start, state=new, rules=rules, room=problem.room - steps)
+        if len(places := [place for place, i in enumerate(live) if not ended[i]]) < len(live):
+            problem, live = _only(places, problem), [live[place] for place in places]
+        yield Chunk(tokens, ended, tuple([part.clone() for part in state]), last.clone())
+
+
+def _only(places: list[int], problem: Problem) -> Problem:
+    rows = torch.tensor(places, dtype=torch.int64, device=problem.start.device)
+    state, context, rules = (
+        tuple([tensor[rows] for tensor in part]) for part in (problem.state, problem.context, problem.rules)
+    )
+    return problem._replace(start=problem.start[rows], state=state, context=context, rules=rules)
+
+
+def _selection(draws: int, temperature: float, top_k: int, top_p: float) -> Draws:
     if not temperature > 0 or top_k < 0:
         raise ValueError(f"temperature must be above 0 and top_k at least 0, got {temperature} and {top_k}")
-    first = (*state, *context)[0]
-    if len(seeds) != len(first):
-        raise ValueError(f"there must be a seed for each of the {len(first)} inputs, got {len(seeds)}")
-    uniforms = np.array(
-        [np.random.default_rng(seed).random((max_length, draws), np.float32) for seed in seeds]
-    )
+    if not 0 < top_p <= 1:
+        raise ValueError(f"top_p must be above 0 and at most 1, got {top_p}")
+    return Draws(draws, float(temperature), top_k, float(top_p))
 
-    def pick(logits: Tensor, banned: Tensor | None, frontier: Frontier) -> Picks:
-        B, K, V = logits.shape
-        log_p = logits.float().log_softmax(dim=2)
-        allowed = log_p if banned is None else log_p.masked_fill(banned, -math.inf)
-        likeliest, words = allowed.topk(top_k, dim=2) if 0 < top_k < V else (allowed, None)
-        shares = (likeliest / temperature).softmax(dim=2)
-        cumulative = shares.cumsum(dim=2).masked_fill(shares == 0, 0)  # a GPU's running sum may wobble
-        chance = frontier.noise[0][frontier.inputs, (max_length - 1 - frontier.room).view(1)]
-        point = (1 - chance[:, :, None]) * cumulative.amax(dim=2, keepdim=True)
-        drawn = (cumulative >= point).view(torch.uint8).argmax(dim=2, keepdim=True)
-        tokens = drawn if words is None else words.expand(B, draws, -1).gather(2, drawn)
-        gained = allowed.expand(B, draws, V).gather(2, tokens)[:, :, 0]
-        scores = (frontier.scores + gained).masked_fill(frontier.scores == -math.inf, -math.inf)
-        parents = torch.arange(K, device=logits.device).expand(B, draws)
-        return scores, parents, tokens[:, :, 0]
 
-    return Search(step, pick, draws, draws, start, end, max_length, constraint).run(
-        state, context, length_penalty, cuda_graph, (torch.from_numpy(uniforms).to(first.device),)
-    )
+def _generators(seeds: Sequence[int], problem: Problem) -> list[np.random.Generator]:
+    if len(seeds) != len(problem.start):
+        raise ValueError(
+            f"there must be a seed for each of the {len(problem.start)} inputs, got {len(seeds)}"
+        )
+    return [np.random.default_rng(seed) for seed in seeds]
+
+
+def _uniforms(generators: Sequence[np.random.Generator], steps: int, draws: int) -> Tensor:
+    uniforms = np.empty((len(generators), steps, draws), np.float32)
+    for generator, own in zip(generators, uniforms, strict=True):
+        generator.random(dtype=np.float32, out=own)
+    return torch.from_numpy(uniforms)

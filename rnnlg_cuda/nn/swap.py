@@ -10,6 +10,7 @@ from rnnlg_cuda.nn.additive_attention import AdditiveAttention
 from rnnlg_cuda.nn.cells import GRUCell, LSTMCell, RNNCell
 from rnnlg_cuda.nn.drop_in import DropIn, change_class
 from rnnlg_cuda.nn.freezing import Freezable
+from rnnlg_cuda.nn.packing import mark
 from rnnlg_cuda.nn.recurrence import GRU, LSTM, RNN
 from rnnlg_cuda.ops.frozen import FORMATS
 
@@ -89,6 +90,7 @@ def freeze(model: Model, weights: Literal["float32", "bfloat16", "int8"] | None 
     found = [module for module in model.modules() if isinstance(module, Freezable)]
     for module in found:
         module._freeze(weights)
+    mark(model, weights)
     # Loading a run freezes each of its networks, recurrent or not.
     if weights is not None and not found and not type(model).__module__.startswith("rnnlg_cuda.families."):
         warnings.warn(_nothing_found("freeze", model), stacklevel=2)

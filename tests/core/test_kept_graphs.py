@@ -10,9 +10,10 @@ import torch
 
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core import search
-from rnnlg_cuda.decoding import beam_search, whole_search
+from rnnlg_cuda.decoding import beam_search
 from rnnlg_cuda.text import EOS
 from tests.support import tape, tiny
+from tests.support.searching import plainly
 
 ACTS = ["inform(name=A)", "inform(name=B;food=Thai)", "?request(area)", "inform(name=C;area=north;food=Thai)"]
 TEXTS = ["the cat", "a dog sees the fox", "hello", "do you like the food"]
@@ -27,9 +28,14 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def no_compiled_search():
+    with plainly():
+        yield
+
+
 @pytest.fixture
 def tapes(monkeypatch):
-    monkeypatch.setattr(whole_search, "applies", lambda *_: False)
     return tape.install(monkeypatch)
 
 
@@ -44,7 +50,6 @@ def generators(name, **decoding):
 
 @pytest.mark.parametrize(("name", "inputs", "decoding"), CASES)
 def test_other_inputs_and_seeds_replay_the_same_graph(monkeypatch, name, inputs, decoding):
-    monkeypatch.setattr(whole_search, "applies", lambda *_: False)
     graphed, plain, _ = generators(name, **decoding)
     calls = [(inputs[:3], 0), (inputs[::-1], 1), (inputs[1:], 2)]
     expected = [plain.generate_n_best(some, 2, sample_seed=seed, best_attempt=True) for some, seed in calls]

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.decoding import SlotComplete, beam_search
 from rnnlg_cuda.decoding.facts import FORBIDDEN, Automaton, FactComplete
-from rnnlg_cuda.decoding.whole_search import Options, whole_search
 from rnnlg_cuda.families.acts.options import ActArchitecture
 from rnnlg_cuda.families.acts.sclstm import ScLstm
 from rnnlg_cuda.families.acts.text.meaning import Meaning
 from rnnlg_cuda.reference import beam_search as reference
 from rnnlg_cuda.reference.models.sclstm import forward
 from rnnlg_cuda.text import EOS, Sizes
+from tests.support.searching import as_one_kernel, plainly
 
 V, STATES, READINGS, OWED = 12, 6, 5, {2: 1}
 
@@ -35,10 +35,10 @@ def test_both_searches_equal_the_reference(seed, beam, max_length):
     constraint = FactComplete(slots, Automaton(columns, moves, readings), pays.tolist(), owed.tolist())
     model = Ensemble([network], [Meaning(0, (row,), (), (), (), ()) for row in range(2)])
     shared = {"start": EOS, "end": EOS, "beam": beam, "max_length": max_length, "context": model.context}
-    searches = [
-        whole_search(model.whole(), constraint, Options(beam, beam, max_length, EOS), 1),
-        beam_search(model.step, model.state, constraint=constraint, **shared),
-    ]
+    searches = []
+    for path in (as_one_kernel, plainly):
+        with path():
+            searches.append(beam_search(model.step, model.state, constraint=constraint, **shared))
     weights = {name: value.double().numpy() for name, value in network.state_dict().items()}
     for row in range(2):
 

@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections import Counter
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,16 +12,26 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rnnlg_cuda.decoding import SlotComplete, beam_search, sample
+from rnnlg_cuda.decoding import SlotComplete, beam_search, sample, stream
 from rnnlg_cuda.reference import beam_search as reference
+from rnnlg_cuda.reference import sampling
 from rnnlg_cuda.reference.functions import log_softmax
+from tests.support.searching import as_one_kernel, plainly
 
-END = 1
+END, INPUTS = 1, 30
+
+
+@pytest.fixture(params=[as_one_kernel, plainly], ids=["compiled", "plain"])
+def path(request):
+    with request.param():
+        yield
 
 
 class Trigram:
-    def __init__(self, inputs, V, seed=0, device="cpu"):
-        self.table = np.random.default_rng(seed).normal(size=(inputs, V, V, V)).astype(np.float32) * 2
+    """Each V is a compilation, so the tests keep to a few."""
+
+    def __init__(self, V, seed=0, device="cpu"):
+        self.table = np.random.default_rng(seed).normal(size=(INPUTS, V, V, V)).astype(np.float32) * 2
         self.tensor, self.device = torch.tensor(self.table, device=device), device
 
     def step(self, tokens, state, which):
@@ -31,7 +43,7 @@ class Trigram:
     def search(self, inputs, function=beam_search, **options):
         which = torch.tensor(inputs, device=self.device)
         return function(
-            self.step, (torch.full_like(which, END),), start=END, end=END, context=(which,), **options
+            self.step, (torch.full_like(which, END),), start=END, context=(which,), **{"end": END} | options
         )
 
 
@@ -45,14 +57,14 @@ def test_equals_the_reference(backend, constrained):
 
     @settings(max_examples=4 if backend.slow else 40)
     @given(
-        st.integers(5, 9),
+        st.sampled_from([4, 9]),
         st.integers(1, 12),
         st.integers(1, 12),
         st.integers(5, 9),
         st.lists(debts, min_size=1, max_size=3),
     )
     def holds(V, beam, candidates, max_length, owed):
-        model, restricted = Trigram(len(owed), V, beam, backend.device), [0, 2, 3]
+        model, restricted = Trigram(V, beam, backend.device), [0, 2, 3]
         constraint = SlotComplete(owed, restricted, V, END) if constrained else None
         found = model.search(
             range(len(owed)), beam=beam, candidates=candidates, max_length=max_length, constraint=constraint
@@ -74,18 +86,19 @@ def test_equals_the_reference(backend, constrained):
             for tokens in sentences(hypotheses) if constrained else ():
                 assert Counter(token for token in tokens if token in restricted) == owed[which]
 
-    holds()
+    with as_one_kernel() if backend.name == "cpu" else nullcontext():
+        holds()
 
 
-def test_the_same_at_batch_1_and_batch_30_with_no_duplicates():
-    model = Trigram(30, 12)
+def test_the_same_at_batch_1_and_batch_30_with_no_duplicates(path):
+    model = Trigram(9)
     for which, hypotheses in enumerate(model.search(range(30), beam=8, max_length=15)):
         assert model.search([which], beam=8, max_length=15) == [hypotheses]
         assert len(set(sentences(hypotheses))) == len(hypotheses) >= 8
 
 
 def test_the_best_does_not_depend_on_how_many_are_asked_for():
-    model = Trigram(5, 12)
+    model = Trigram(9)
     everything = model.search(range(5), beam=8)
     for n in (1, 3):
         assert model.search(range(5), beam=8, n_best=n) == [found[:n] for found in everything]
@@ -93,8 +106,8 @@ def test_the_best_does_not_depend_on_how_many_are_asked_for():
 
 @pytest.mark.parametrize("beam", [64, 200])
 @pytest.mark.parametrize("length_penalty", [0, 1])
-def test_a_beam_wider_than_everything_is_exhaustive_search(beam, length_penalty):
-    model, words = Trigram(1, 4), [0, 2, 3]
+def test_a_beam_wider_than_everything_is_exhaustive_search(path, beam, length_penalty):
+    model, words = Trigram(4), [0, 2, 3]
     every = [tokens for length in range(4) for tokens in itertools.product(words, repeat=length)]
 
     def score(tokens):
@@ -109,16 +122,16 @@ def test_a_beam_wider_than_everything_is_exhaustive_search(beam, length_penalty)
     assert [h.score for h in found] == pytest.approx(sorted(map(score, every), reverse=True), abs=1e-5)
 
 
-def test_owed_tokens_are_forced_on_a_model_that_never_says_them():
-    model = Trigram(1, 6)
+def test_owed_tokens_are_forced_on_a_model_that_never_says_them(path):
+    model = Trigram(9)
     model.tensor[..., [END, 2]] = -1e4
-    (found,) = model.search([0], beam=2, max_length=7, constraint=SlotComplete([{2: 3}], [2], 6, END))
+    (found,) = model.search([0], beam=2, max_length=7, constraint=SlotComplete([{2: 3}], [2], 9, END))
     assert found and all(tokens.count(2) == 3 and len(tokens) <= 6 for tokens in sentences(found))
 
 
-def test_samples_follow_the_tempered_top_k_distribution():
-    model = Trigram(1, 6)
-    model.tensor[:] = torch.tensor([0.05, 0.15, 0.1, 0.4, 0.2, 0.1]).log()
+def test_samples_follow_the_tempered_top_k_distribution(path):
+    model = Trigram(9)
+    model.tensor[:] = torch.tensor([0.05, 0.15, 0.1, 0.4, 0.2, 0.1, 0, 0, 0]).log()
     drawn = model.search([0] * 3000, sample, seeds=range(3000), temperature=0.5, top_k=3, max_length=2)
     shares = Counter(found[0].tokens for found in drawn)
     weights = {(3,): 0.4**2, (4,): 0.2**2, (): 0.15**2}
@@ -130,8 +143,8 @@ def test_samples_follow_the_tempered_top_k_distribution():
     }
 
 
-def test_samples_depend_on_their_own_seed_only():
-    model = Trigram(3, 9)
+def test_samples_depend_on_their_own_seed_only(path):
+    model = Trigram(9)
     together = model.search([0, 1, 2], sample, seeds=[5, 6, 7], draws=10)
     assert (
         model.search([1], sample, seeds=[6], draws=10)
@@ -141,11 +154,81 @@ def test_samples_depend_on_their_own_seed_only():
     assert all(len(set(sentences(found))) == len(found) for found in together)
 
 
-def test_nan_from_the_model_is_an_error():
-    model = Trigram(1, 5)
+@given(
+    st.sampled_from([4, 9]),
+    st.sampled_from([END, None]),
+    st.sampled_from([0.01, 0.7, 1, 3]),
+    st.integers(0, 10),
+    st.sampled_from([1e-9, 0.35, 0.9, 1]),
+    st.sampled_from([None, {}, {2: 2}]),
+    st.booleans(),
+    st.integers(0, 999),
+)
+@settings(max_examples=100)
+def test_every_draw_equals_the_reference(path, V, end, temperature, top_k, top_p, owed, ties, seed):
+    model, owed = Trigram(V, seed), None if end is None else owed
+    if ties:
+        model.tensor[:] = torch.from_numpy(model.table.round(out=model.table))
+    shaping = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    constraint = None if owed is None else SlotComplete([owed] * 2, [0, 2], V, END)
+    options = {"end": end, "max_length": 8, "constraint": constraint, "distinct": False}
+    found = model.search([0, 1], sample, seeds=[seed, 7], draws=3, **options, **shaping)
+    banned = constraint and partial(
+        reference.slot_complete, V=V, end=END, max_length=8, owed=owed, restricted=[0, 2]
+    )
+    for which, own in enumerate([seed, 7]):
+        uniforms = np.random.default_rng(own).random((8, 3), np.float32).T
+        expected = [
+            sampling.sample(partial(model.next_logits, which), end, row, banned=banned, **shaping)
+            for row in uniforms
+        ]
+        assert sentences(found[which]) == [tokens for tokens, _ in expected]
+        assert [h.log_probability for h in found[which]] == pytest.approx([p for _, p in expected], abs=1e-4)
+        lengths = [len(tokens) + (end is not None) for tokens, _ in expected]
+        assert [h.score * n for h, n in zip(found[which], lengths, strict=True)] == pytest.approx(
+            [p for _, p in expected], abs=1e-4
+        )
+
+
+def test_a_seed_gives_the_samples_of_the_first_release(path):
+    found = Trigram(9).search([0, 1], sample, seeds=[3, 4], draws=2, top_k=5, temperature=0.8, max_length=7)
+    assert list(map(sentences, found)) == [[(), (5, 7, 5, 8, 3, 7)], [()]]
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 50])
+@pytest.mark.parametrize(("end", "constrained"), [(None, False), (END, False), (END, True)])
+def test_a_stream_is_the_sample_in_pieces(path, end, constrained, chunk):
+    model, constraint = (
+        Trigram(9),
+        SlotComplete([{2: 2}, {}, {3: 1}, {}], [2, 3], 9, END) if constrained else None,
+    )
+    options = {"seeds": range(4), "end": end, "max_length": 11, "top_p": 0.95, "constraint": constraint}
+    chunks = list(model.search(range(4), stream, chunk=chunk, **options))
+    expected = [found[0].tokens for found in model.search(range(4), sample, **options)]
+    said = [()] * 4
+    for one in chunks:
+        assert max(map(len, one.tokens)) <= chunk
+        said = [before + new for before, new in zip(said, one.tokens, strict=True)]
+        latest = [
+            (END, END, *s, *[END] * (over and end is not None))[-2:]
+            for s, over in zip(said, one.ended, strict=True)
+        ]
+        assert list(zip(one.state[0].tolist(), one.last.tolist(), strict=True)) == latest
+        one.state[0].fill_(-99)  # it is the caller's own
+    assert said == expected and [all(one.ended) for one in chunks] == [False] * (len(chunks) - 1) + [True]
+
+
+def test_a_stream_with_no_end_goes_on(path):
+    chunks = Trigram(9).search([0], stream, seeds=[0], end=None, chunk=100)
+    assert [len(one.tokens[0]) for one in itertools.islice(chunks, 3)] == [100] * 3
+
+
+@pytest.mark.parametrize("options", [{}, {"function": sample, "seeds": [0]}], ids=["beam", "sample"])
+def test_nan_from_the_model_is_an_error(path, options):
+    model = Trigram(9)
     model.tensor[0, END, END, 3] = math.nan
     with pytest.raises(FloatingPointError, match="NaN"):
-        model.search([0])
+        model.search([0], **options)
 
 
 @pytest.mark.parametrize(
@@ -153,12 +236,14 @@ def test_nan_from_the_model_is_an_error():
     [
         ({"beam": 0}, "at least 1"),
         ({"n_best": 0}, "at least 1"),
-        ({"max_length": 3, "constraint": SlotComplete([{2: 3}], [], 5, END)}, "needs 4 tokens"),
-        ({"constraint": SlotComplete([{}, {}], [], 5, END)}, "2 inputs"),
+        ({"max_length": 3, "constraint": SlotComplete([{2: 3}], [], 9, END)}, "needs 4 tokens"),
+        ({"constraint": SlotComplete([{}, {}], [], 9, END)}, "2 inputs"),
         ({"function": sample, "seeds": [1, 2]}, "a seed for each"),
         ({"function": sample, "seeds": [1], "temperature": 0}, "above 0"),
+        ({"function": sample, "seeds": [1], "top_p": 0}, "top_p"),
+        ({"function": stream, "seeds": [1], "chunk": 0}, "chunk"),
     ],
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        Trigram(1, 5).search([0], **options)
+        Trigram(9).search([0], **options)

@@ -93,9 +93,10 @@ def test_stepping_gives_the_whole_sentences_logits(name, layout):
     if name == "vhred":
         state, context = network.conditioned(network.inferred(batch)[0], batch.inputs)
     else:
-        state, context = network.start(batch.inputs)
+        state, context = network.start_search(batch.inputs)
     for t, words in enumerate(batch.words):
         logits, state = network.step(words, state, *context)
+        logits = torch.cat(logits, dim=1) if isinstance(logits, tuple) else logits
         live = (t < batch.lengths).numpy()
         assert_close(logits[live], expected[t, live])
 

@@ -8,8 +8,7 @@ import torch
 
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.core.sentences import Sentences
-from rnnlg_cuda.decoding.constraints import SlotComplete
-from rnnlg_cuda.decoding.whole_search import Options, whole_search
+from rnnlg_cuda.decoding import beam_search
 from rnnlg_cuda.ops import frozen
 from rnnlg_cuda.text import EOS
 from tests.support import tiny
@@ -31,8 +30,8 @@ def test_a_word_table_that_is_also_the_output_layer_is_packed_again_only_after_a
     batch = prepared.batch(torch.arange(2), *prepared.shape(np.arange(2)))
 
     def scores():
-        rules = SlotComplete([{}, {}], [], len(network.words), EOS)
-        found = whole_search(Ensemble([network], conditions[:2]).whole(), rules, Options(2, 1, 3, EOS), 1)
+        model = Ensemble([network], conditions[:2])
+        found = beam_search(model.step, model.state, start=EOS, end=EOS, context=model.context, max_length=3)
         return found[0][0].score, network.losses(batch).nll.sum().item()
 
     with mock.patch.object(frozen, "pack", side_effect=frozen.pack) as pack:

@@ -1,12 +1,13 @@
 """The encoder-decoder generator, which attends over the embeddings of an act's slot-value pairs."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 from torch.nn.functional import embedding
 
 from rnnlg_cuda import nn
 from rnnlg_cuda.core.network import Inputs, Tensors, embedding_table
 from rnnlg_cuda.core.tokens import Unrolled
-from rnnlg_cuda.decoding.whole_search import Attention, Whole
 from rnnlg_cuda.families.acts.network import ActGenerator
 from rnnlg_cuda.families.acts.options import ActArchitecture
 from rnnlg_cuda.text import Sizes
@@ -30,6 +31,9 @@ class EncoderDecoder(ActGenerator):
             inputs["count"],
         )
 
+    def context_axes(self) -> Sequence[str]:
+        return "B", "BS", "BS", "B"
+
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors
     ) -> Unrolled:
@@ -38,9 +42,3 @@ class EncoderDecoder(ActGenerator):
             x, pairs, lengths, count, state=state, keys=keys, context_bias=act_type
         )
         return Unrolled(y, state, weights)
-
-    def whole(self, state: Tensors, context: Tensors) -> Whole:
-        (act_type, pairs, keys, count), layer = context, self.layer
-        core = *layer._weights(), layer.v, keys, pairs, count, act_type, *state
-        model = Attention._make((self.words, *core, None, None, *self.output_layer()))
-        return Whole(model, (layer._packed(), self._packed()))

@@ -171,8 +171,8 @@ def _search(
     if constrained and (steering := steering_of(codec)):
         pays, facts = zip(*(steering.payments(meaning.claims) for meaning in meanings), strict=True)
         constraint = FactComplete(slots, steering.automaton, pays, facts if demand else [0] * len(facts))
-    bias = torch.zeros(len(meanings), len(codec.vocabulary)) if insist else None
-    for row, meaning in zip(bias, meanings, strict=True) if bias is not None else ():
+    bias = torch.zeros(len(meanings), len(codec.vocabulary))  # always given, so that one compiled step serves
+    for row, meaning in zip(bias, meanings, strict=True) if insist else ():
         row[[token for token, _ in meaning.owed]] = INSISTENCE
     seeds = [seed_of((m.type, m.features, m.owed), options) for m in meanings]
     return search(

@@ -1,5 +1,7 @@
 """The LSTM generator with heuristic gates: a feature is switched off once its slot token has been said."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -27,6 +29,12 @@ class HeuristicLstm(ActGenerator):
             inputs["closer"],
         )
         return (*self.zero_state(inputs), inputs["due"]), context
+
+    def state_axes(self) -> Sequence[str]:
+        return "B", "B", "BS"
+
+    def context_axes(self) -> Sequence[str]:
+        return "B", "BS", "BS"
 
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors

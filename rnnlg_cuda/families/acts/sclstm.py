@@ -6,7 +6,6 @@ from torch.nn.functional import embedding
 from rnnlg_cuda import nn, ops
 from rnnlg_cuda.core.network import Inputs, Tensors
 from rnnlg_cuda.core.tokens import Batch, Unrolled
-from rnnlg_cuda.decoding.whole_search import Sclstm, Whole
 from rnnlg_cuda.families.acts.network import ActGenerator
 from rnnlg_cuda.families.acts.options import ActArchitecture
 from rnnlg_cuda.text import Sizes
@@ -36,7 +35,3 @@ class ScLstm(ActGenerator):
     def extra_cost(self, batch: Batch, unrolled: Unrolled) -> Tensor | None:
         assert unrolled.trace is not None
         return ops.gate_cost(unrolled.trace, batch.inputs["d0"], batch.lengths)
-
-    def whole(self, state: Tensors, context: Tensors) -> Whole:
-        model = Sclstm._make((self.words, *self.layer._weights(), *self.output_layer(), state[2], *context))
-        return Whole(model, (self.layer._packed(), self._packed()))

@@ -49,6 +49,9 @@ class Captioner(TextGenerator):
         lengths = torch.full((B,), S, device=self.device)
         return state, self.decoder.context(cells.transpose(0, 1), lengths, self.layer_masks(inputs, B))
 
+    def context_axes(self) -> Sequence[str]:
+        return self.decoder.context_axes()
+
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors
     ) -> Unrolled:

@@ -49,6 +49,9 @@ class RecurrentLm(LanguageModel):
     def blank(self, B: int) -> Tensors:
         return self.decoder.zeros(self.words, B)
 
+    def is_pure(self) -> bool:
+        return super().is_pure() and (isinstance(self.decoder, Stack) or not self.decoder.is_the_persons)
+
     def recurrent_core(self) -> Stack | None:
         return self.decoder if isinstance(self.decoder, Stack) else None
 

@@ -19,7 +19,8 @@ class ScanStack(torch.nn.Module):
     def __init__(self, cell: str, H: int, layers: int) -> None:
         super().__init__()
         make, self.H = cell_class(cell), H
-        scan = Scan if ":" in cell else BuiltInScan
+        self.is_the_persons = ":" in cell
+        scan = Scan if self.is_the_persons else BuiltInScan
         self.layers, self.projections = torch.nn.ModuleList(), torch.nn.ModuleList()
         self.patterns = []  # for each layer, a state of one row
         for _ in range(layers):

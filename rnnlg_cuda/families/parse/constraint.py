@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.core.network import Tensors
+from rnnlg_cuda.decoding.constraints import PureConstraint
 from rnnlg_cuda.families.parse.codec import CLOSE, FIRST_OPEN, MAX_DEPTH, TreeCodec
 from rnnlg_cuda.text import EOS
 
@@ -19,7 +20,7 @@ def most_steps(words: int) -> int:
     return words + 2 * most_phrases(words) + 1
 
 
-class WellFormed:
+class WellFormed(PureConstraint):
     """Some step is always allowed, and every tree ends within `most_steps`.
 
     The state is the words that are left, the depth, the phrases that may still open, and whether the
@@ -28,6 +29,7 @@ class WellFormed:
 
     def __init__(self, codec: TreeCodec, lengths: Sequence[int]) -> None:
         self._first_tag, self._size, self._lengths = codec.first_tag, len(codec.vocabulary), lengths
+        self.key = "tree", self._first_tag, self._size
 
     def start(self, device: torch.device, max_length: int) -> Tensors:
         if (needed := most_steps(max(self._lengths))) > max_length:

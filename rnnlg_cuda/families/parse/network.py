@@ -47,13 +47,16 @@ class Parser(TextGenerator):
         phrases = lengths.new_full((B, MAX_DEPTH + 1), EOS)  # the root's label, and its first word is 0
         return (zeros, zeros, count, count, phrases), self.decoder.context(sources, lengths, masks)
 
+    def context_axes(self) -> Sequence[str]:
+        return self.decoder.context_axes()
+
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors
     ) -> Unrolled:
         (h, c, taken, depth, phrases), sources, V = state, context[1], len(self.words)
         # A search also steps its dead hypotheses, whose tokens may be anything. Hence the clamps.
         opens = (words >= FIRST_OPEN) & (words < self.first_tag)
-        taken = (taken + (words >= self.first_tag).cumsum(dim=0)).clamp(max=sources.shape[1] - 1)
+        taken = (taken + 1 + (words >= self.first_tag).cumsum(dim=0)).clamp(max=sources.shape[1]) - 1
         depth = (depth + (opens.long() - (words == CLOSE).long()).cumsum(dim=0)).clamp(0, MAX_DEPTH)
         tops = []  # a phrase is kept as V · its first word + its label
         for opened, level, phrase in zip(
@@ -62,8 +65,9 @@ class Parser(TextGenerator):
             tops.append(torch.where(opened, phrase[:, None], phrases.gather(1, level)))
             phrases = phrases.scatter(1, level, tops[-1])
         top = torch.stack(tops)[:, :, 0]
-        rows = torch.arange(len(sources), device=x.device) * sources.shape[1]
-        seen = embedding(rows[:, None] + torch.stack([taken, top // V], dim=2), sources.flatten(0, 1))
+        places = torch.stack([taken, top // V], dim=2).transpose(0, 1).flatten(1)  # (B,2T)
+        seen = sources.gather(1, places[:, :, None].expand(-1, -1, self.hidden))
+        seen = seen.unflatten(1, (-1, 2)).transpose(0, 1)
         place = self.place(torch.cat([seen.flatten(2), embedding(top % V, self.words)], dim=2))
         unrolled = self.decoder(x + place, lengths, (h, c), context)
         return unrolled._replace(state=(*unrolled.state, taken[-1], depth[-1], phrases))

@@ -6,28 +6,36 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.core.network import Tensors
-from rnnlg_cuda.decoding import Constraint
-from rnnlg_cuda.text import Ids
+from rnnlg_cuda.decoding.constraints import PureConstraint
+from rnnlg_cuda.text import EOS, Ids
 
 
-class Endings:
+class Endings(PureConstraint):
     """A line of `length` tokens ends with one of its `endings`, and leaves one of them unused until then."""
 
-    def __init__(self, form: Constraint, endings: Sequence[Ids], length: int, vocabulary_size: int) -> None:
+    def __init__(
+        self, form: PureConstraint, endings: Sequence[Ids], length: int, vocabulary_size: int
+    ) -> None:
         self._form, self._length = form, length
+        self.key, self.fixed = ("endings", form.key), 1 + form.fixed
         self._allowed = torch.zeros(len(endings), vocabulary_size, dtype=torch.bool)
         for row, tokens in zip(self._allowed, endings, strict=True):
             row[list(tokens)] = True
 
     def start(self, device: torch.device, max_length: int) -> Tensors:
-        left = torch.full((len(self._allowed), 1), self._length, device=device)
-        return left, self._allowed.to(device), *self._form.start(device, max_length)
+        """After the form's own come the tokens and the endings that are left, and the tokens said."""
+        allowed = self._allowed.to(device)
+        left = torch.full((len(allowed), 1), self._length, device=device)
+        said = torch.full((len(allowed), self._length), EOS, device=device)  # which is no ending
+        return allowed, *self._form.start(device, max_length), left, allowed.sum(dim=1, keepdim=True), said
 
     def banned(self, state: Tensors, room: Tensor) -> Tensor:
-        left, allowed = state[:2]
-        spared = allowed & ((left > 1) & (allowed.sum(dim=1, keepdim=True) == 1))
-        return self._form.banned(state[2:], room) | spared | (~allowed & (left == 1))
+        allowed, *form, left, unused, said = state
+        free = allowed.scatter(1, said, False)
+        return self._form.banned(tuple(form), room) | torch.where(free, (left > 1) & (unused == 1), left == 1)
 
     def advance(self, state: Tensors, tokens: Tensor) -> Tensors:
-        left, allowed = state[:2]
-        return left - 1, allowed.scatter(1, tokens[:, None], False), *self._form.advance(state[2:], tokens)
+        (allowed, *form, left, unused, said), new = state, tokens[:, None]
+        uses_one = allowed.gather(1, new) & (said != new).all(dim=1, keepdim=True)
+        own = left - 1, unused - uses_one.long(), torch.cat([new, said[:, :-1]], dim=1)
+        return allowed, *self._form.advance(tuple(form), tokens), *own

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.core.search import in_batches, search_for, seed_of
-from rnnlg_cuda.decoding import Constraint, Hypothesis
+from rnnlg_cuda.decoding import Hypothesis
+from rnnlg_cuda.decoding.constraints import PureConstraint
 from rnnlg_cuda.decoding.patterns import DOUBLES, FREE, Pattern
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.poetry.codec import TONES, UNSURE, Brief, VerseCodec
@@ -145,7 +146,7 @@ def _attempts(
 def _search(bundle: PoemBundle, n: int, cuda_graphs: bool, attempts: list[Attempt]) -> list[list[Hypothesis]]:
     options, model = bundle.decoding, Ensemble(bundle.generators, [attempt.brief for attempt in attempts])
     kinds = bundle.codec.kinds | DOUBLES * bundle.codec.doubles
-    form: Constraint = Pattern(kinds, [a.places for a in attempts], [a.used for a in attempts], EOS)
+    form: PureConstraint = Pattern(kinds, [a.places for a in attempts], [a.used for a in attempts], EOS)
     if attempts[0].endings is not None:
         form = Endings(form, [a.endings or () for a in attempts], options.line_length, len(kinds))
     seeds = [seed_of(attempt[1:4], options) for attempt in attempts]

@@ -48,6 +48,9 @@ class Poet(TextGenerator):
         sources, masks = torch.cat([keyword, before]), self.layer_masks(inputs, len(h))
         return (h, inputs["left"]), self.decoder.context(sources, LONGEST_KEYWORD + lengths, masks)
 
+    def context_axes(self) -> Sequence[str]:
+        return self.decoder.context_axes()
+
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors
     ) -> Unrolled:

@@ -25,7 +25,7 @@ def _search(bundle: RecordBundle, n: int, cuda_graphs: bool, inputs: list[Record
     codec, options, V = bundle.codec, bundle.decoding, len(bundle.codec.vocabulary)
     tables = list(map(codec.table, inputs))
     model = Ensemble(bundle.generators, tables)
-    allowed = SlotComplete([{}] * len(inputs), [UNK], V + model.context[-1].shape[1], EOS)
+    allowed = SlotComplete([{}] * len(inputs), [UNK], V + model.context[-1].shape[1:3].numel(), EOS)
     for row, records in zip(allowed.table, inputs, strict=True):
         row[V + len(codec.sayable(records)) :] = BANNED
     found = search_for(n, model, options, allowed, [seed_of(table, options) for table in tables], cuda_graphs)

@@ -19,6 +19,7 @@ from rnnlg_cuda.core.layers import Dense, Stack
 from rnnlg_cuda.core.network import Inputs, Losses, Tensors, dropped, embedding_table
 from rnnlg_cuda.core.texts import TextGenerator
 from rnnlg_cuda.core.tokens import Batch, TokenGenerator, Unrolled
+from rnnlg_cuda.decoding.problem import Logits
 from rnnlg_cuda.families.selective.aligner import AlignerCell
 from rnnlg_cuda.families.selective.codec import Table
 from rnnlg_cuda.families.selective.options import SelectiveArchitecture
@@ -32,8 +33,8 @@ TINY = 1e-20  # what a pointer to no value gets
 
 
 class Selective(TextGenerator):
-    """Its context is the records, their keys, log p, the fields' names and pointers (B,F·S), and what the
-    decoder reads after each pointer (B,F·S,H)."""
+    """Its context is the records, their keys, log p, the fields' names and pointers (B,F,S), and what the
+    decoder reads after each pointer (B,F,S,H)."""
 
     ARCHITECTURE = SelectiveArchitecture
 
@@ -78,16 +79,21 @@ class Selective(TextGenerator):
             prior = logsigmoid(self.selector[1](self.selector[0](records).tanh())[:, :, 0].to(prior))
         prior = prior.masked_fill(~within(lengths, prior.shape[1]), PADDING)
 
-        pointers, fields = pointers.flatten(1), (fields + records[:, None]).flatten(1, 2)
-        holders = _by_pointer(torch.ones_like(fields[:, :, :1]), pointers[:, :, None], dim=1).clamp(min=1)
-        copies = _by_pointer(fields, pointers[:, :, None], dim=1) / holders
-        context = records, self.keys(records), prior, names.flatten(1), pointers, copies
+        places, fields = pointers.flatten(1)[:, :, None], (fields + records[:, None]).flatten(1, 2)
+        holders = _by_pointer(torch.ones_like(fields[:, :, :1]), places, dim=1).clamp(min=1)
+        copies = _by_pointer(fields, places, dim=1) / holders
+        context = records, self.keys(records), prior, names, pointers, copies.unflatten(1, names.shape[1:])
         return tuple(part[:, 0] for part in state), context
+
+    def context_axes(self) -> Sequence[str]:
+        return ("BS",) * 3 + ("BRS",) * 3
 
     def embedded(self, words: Tensor, copies: Tensor) -> Tensor:
         """A pointer is read as the mean of the fields that hold its value, each with its record."""
         V, ids = len(self.words), words[:, :, None]
-        copied = copies.transpose(0, 1).gather(0, (ids - V).clamp(min=0).expand(-1, -1, self.hidden))
+        copied = (
+            copies.flatten(1, 2).transpose(0, 1).gather(0, (ids - V).clamp(min=0).expand(-1, -1, self.hidden))
+        )
         return torch.where(ids < V, embedding(words.clamp(max=V - 1), self.words), copied)
 
     def run(
@@ -102,18 +108,20 @@ class Selective(TextGenerator):
         x = dropped(self.embedded(batch.words, context[-1]), batch.inputs, "mask_x")
         return self.run(x, batch.words, batch.lengths, state, context)
 
-    def all_logits(self, y: Tensor, alpha: Tensor | None, context: Tensors) -> Tensor:
-        """(T,B,V + F·S): the words', then the pointers'."""
+    def all_logits(self, y: Tensor, alpha: Tensor | None, context: Tensors) -> Tensors:
+        """The words' (T,B,V), and the pointers' (T,B,F·S)."""
         assert alpha is not None
         names, pointers = context[3:5]
-        chosen = self.to_names(y).to(self.words.dtype).gather(2, names.expand(len(y), -1, -1)).exp()
-        chances = chosen * alpha.repeat(1, 1, names.shape[1] // alpha.shape[2])
-        return torch.cat([self.logits(y), (_by_pointer(chances, pointers, dim=2) + TINY).log()], dim=2)
+        chosen = (
+            self.to_names(y).to(self.words.dtype).gather(2, names.flatten(1).expand(len(y), -1, -1)).exp()
+        )
+        chances = (chosen.unflatten(2, names.shape[1:]) * alpha[:, :, None]).flatten(2)
+        return self.logits(y), (_by_pointer(chances, pointers.flatten(1), dim=2) + TINY).log()
 
     def losses(self, batch: Batch) -> Losses:
         _, context = start = self.start(batch.inputs)
         y, _, alpha = self.read(batch, start)
-        logits = self.all_logits(dropped(y, batch.inputs, "mask_y"), alpha, context)
+        logits = torch.cat(self.all_logits(dropped(y, batch.inputs, "mask_y"), alpha, context), dim=2)
         nll = cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), reduction="none", ignore_index=-1)
         extra = None
         if self.selector:  # equation 12
@@ -121,14 +129,12 @@ class Selective(TextGenerator):
             extra = (p.sum(dim=1) - batch.inputs["selected"]) ** 2 + 1 - p.max(dim=1).values
         return Losses(nll.view(len(y), -1).sum(dim=0), extra)
 
-    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
+    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Logits, Tensors]:
         y, state, alpha = self.run(self.embedded(words[None], context[-1]), words, None, state, context)
-        return self.all_logits(y, alpha, context)[0], state
+        return tuple([part[0] for part in self.all_logits(y, alpha, context)]), state
 
 
 def _by_pointer(parts: Tensor, pointers: Tensor, dim: int) -> Tensor:
-    """Adds up the fields along `dim` that have the same pointer. Each record's type has none, so there are
-    fewer pointers than fields, and the last place is free for what has none."""
-    n = parts.shape[dim]
-    places = torch.where(pointers > 0, pointers - 1, n - 1).expand_as(parts)
+    """Adds up the fields along `dim` that have the same pointer. Those that have none add nothing."""
+    places = (pointers - 1).clamp(min=0).expand_as(parts)
     return torch.zeros_like(parts).scatter_add(dim, places, parts * (pointers > 0))

@@ -10,7 +10,6 @@ copies  (B,2,S')  holds the two ids of each source token. S' ≥ S is a multiple
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
@@ -20,7 +19,7 @@ from rnnlg_cuda.core.layers import Dense
 from rnnlg_cuda.core.network import Inputs, Losses, Tensors, dropped
 from rnnlg_cuda.core.texts import padded
 from rnnlg_cuda.core.tokens import Batch, Unrolled
-from rnnlg_cuda.decoding.whole_search import Whole
+from rnnlg_cuda.decoding.problem import Logits
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.families.seq2seq.conditions import Copying
 from rnnlg_cuda.families.seq2seq.options import Seq2seqArchitecture
@@ -56,8 +55,14 @@ class Pointer(Seq2seq):
     ) -> Unrolled:
         return self.decoder(x, lengths, state, context[:-1])
 
-    def whole(self, state: Tensors, context: Tensors) -> Whole | None:
-        return None
+    def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
+        """The context ends with the copies (B,S,2), and a zero for each id from V upwards."""
+        state, (*context, copies) = self.start(inputs)
+        own = copies[:, :, : context[1].shape[1]].transpose(1, 2)
+        return state, (*context, own, self.words.new_zeros(len(copies), 2 * copies.shape[2]))
+
+    def context_axes(self) -> Sequence[str]:
+        return *super().context_axes(), "BS", "BR"
 
     def _known(self, ids: Tensor) -> Tensor:
         return ids.masked_fill(ids >= len(self.words), UNK)
@@ -80,11 +85,12 @@ class Pointer(Seq2seq):
         p = generating * (-costs).exp() * (targets < len(self.words)) + (copying * right).sum(dim=(2, 3))
         return Losses(-((p + FLOOR).log() * (targets >= 0)).sum(dim=0))
 
-    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
-        words, copies = self._known(words)[None], context[-1]
-        unrolled = self.run(embedding(words, self.words), words, None, state, context)
+    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Logits, Tensors]:
+        words, (copies, blank), V = self._known(words)[None], context[-2:], len(self.words)
+        unrolled = self.run(embedding(words, self.words), words, None, state, context[:-1])
         (generating,), (copying,) = self._shares(unrolled)
-        p = generating[:, None] * self.logits(unrolled.y[0]).softmax(dim=1)
-        p = torch.cat([p, p.new_zeros(len(p), 2 * copies.shape[2])], dim=1)
-        p.scatter_add_(1, copies[:, :, : copying.shape[2]].flatten(1), copying.flatten(1))
-        return (p + FLOOR).log(), unrolled.state
+        ids, shares = copies.flatten(1), copying.transpose(1, 2).flatten(1)
+        known = generating[:, None] * self.logits(unrolled.y[0]).softmax(dim=1)
+        known = known.scatter_add(1, ids.clamp(max=V - 1), shares * (ids < V))
+        others = blank.scatter_add(1, (ids - V).clamp(min=0), shares * (ids >= V))
+        return ((known + FLOOR).log(), (others + FLOOR).log()), unrolled.state

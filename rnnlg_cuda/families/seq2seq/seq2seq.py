@@ -8,7 +8,6 @@ from rnnlg_cuda.core.layers import DecoderStack, Stack
 from rnnlg_cuda.core.network import Inputs, Tensors, embedding_table
 from rnnlg_cuda.core.texts import TextGenerator
 from rnnlg_cuda.core.tokens import Unrolled
-from rnnlg_cuda.decoding.whole_search import Attention, Whole
 from rnnlg_cuda.families.seq2seq.options import Seq2seqArchitecture
 from rnnlg_cuda.text import EOS, Ids, Sizes
 
@@ -44,22 +43,13 @@ class Seq2seq(TextGenerator):
         sources, state = self.encoder(x, lengths, (), masks)
         return state, self.decoder.context(sources, lengths, masks)
 
+    def context_axes(self) -> Sequence[str]:
+        return self.decoder.context_axes()
+
     def run(
         self, x: Tensor, words: Tensor, lengths: Tensor | None, state: Tensors, context: Tensors
     ) -> Unrolled:
         return self.decoder(x, lengths, state, context)
-
-    def whole(self, state: Tensors, context: Tensors) -> Whole | None:
-        layer, readout = self.decoder.first, self.decoder.readout
-        if layer is None or self.depth > 1:
-            return None
-        _, sources, keys, lengths = context
-        h, c, *_ = *(part[:, 0] for part in state), None
-        core = *layer._weights(), layer.v, keys, sources, lengths, None, h, c
-        model = Attention._make((self.words, *core, readout.weight, readout.bias, *self.output_layer()))
-        packed = readout._packed()
-        renamed = packed and packed._replace(matrices={"weight_readout": packed.matrices["weight"]})
-        return Whole(model, (layer._packed(), renamed, self._packed()))
 
     def encoding(self, inputs: Inputs) -> Tensor:
         return self.start(inputs)[0][0][:, -1]

@@ -8,7 +8,6 @@ import torch
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.core.sentences import Sentences
-from rnnlg_cuda.decoding import whole_search
 from rnnlg_cuda.families import family_of
 from rnnlg_cuda.families.acts.generation import best_sentences, propose
 from rnnlg_cuda.families.acts.options import ActArchitecture, ActDecoding
@@ -17,6 +16,7 @@ from rnnlg_cuda.families.acts.text.notation import Example, parse_act
 from rnnlg_cuda.text import EOS, UNK
 from tests.support import tape, tiny
 from tests.support.parity import assert_close
+from tests.support.searching import plainly
 
 GENERATORS = ["sclstm", "hlstm", "encdec"]
 
@@ -58,8 +58,8 @@ def test_a_replayed_step_gives_the_same_sentences(monkeypatch, names, decode):
     bundle = tiny.bundle(*names, decode=decode, beam=3, candidates=3, max_length=34)
     expected = [[h.tokens for h in one] for one in proposed(bundle, meanings(5), cuda_graphs=False)]
     tapes = tape.install(monkeypatch)
-    monkeypatch.setattr(whole_search, "applies", lambda *_: False)
-    assert [[h.tokens for h in one] for one in proposed(bundle, meanings(5))] == expected
+    with plainly():
+        assert [[h.tokens for h in one] for one in proposed(bundle, meanings(5))] == expected
     assert len(tapes) == 1
 
 

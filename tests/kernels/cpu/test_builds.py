@@ -22,7 +22,7 @@ KERNEL_TESTS = [
     "tests/ops/test_adamw.py",
     "tests/ops/test_linear.py",
     "tests/ops/test_dropout_mask.py",
-    "tests/decoding/test_whole_search.py",
+    "tests/decoding/test_built_in.py",
     "tests/kernels/cpu/test_threads.py",
     "tests/kernels/cpu/test_narrow.py",
 ]
@@ -30,7 +30,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 
 def assert_kernel_tests_pass(**environment):
-    chosen = "(cpu or whole_search) and not 2048 and not 2100"
+    chosen = "(cpu or references_model and encdec or any_weights and encdec) and not 2048 and not 2100"
     command = [
         sys.executable,
         "-m",

@@ -1,0 +1,292 @@
+// A whole beam search or sampling run over a compiled step, as rnnlg_cuda/decoding/plain.py would run it.
+//
+// A job is one input's beam, or one draw. Each thread has a few seats. A job takes a free seat and gives it up as
+// soon as it has finished, so only live hypotheses are computed, and their state and logits stay in that thread's
+// cache. With too few jobs to go round, one thread runs them all, and the others share its products.
+//
+// A call works for a slice of time and returns, so that Python can heed Ctrl-C. The next goes on from there.
+#include <atomic>
+#include <chrono>
+#include <memory>
+
+#include "debts.h"
+#include "sampler.h"
+#include "shortlist.h"
+#include "step.h"
+#include "team.h"
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto SLICE = std::chrono::milliseconds(50);
+
+class Search;
+
+// The caller's, and zeros at first. The last two count what `close_search` will write.
+struct Progress {
+    Search* search;
+    enum : int64_t { RUNNING, DONE, FAULT, OUT_OF_MEMORY } status;
+    int64_t sentences, tokens;
+};
+
+struct Call {
+    int64_t threads;
+    Progress* progress;
+    int64_t B, steps, room, end;  // `room` is for the tokens before the end, which is -1 if there is none
+    const int64_t* start;
+    int64_t hands_back;  // whether each input's last state replaces its first
+    int64_t beam, candidates, normalise;
+    int64_t draws;       // for each input, if there is no beam
+    const float* noise;  // (B,steps,draws)
+    Sampling sampling;
+    StepTables model, rules;  // the latter is a compiled constraint, whose output marks the banned tokens; or empty
+    DebtTables debts;
+
+    int64_t jobs() const { return beam ? B : B * draws; }
+    int64_t width() const { return beam ? beam : 1; }
+    bool shares_products() const { return 2 * jobs() <= threads; }
+};
+
+struct Sentence {
+    double job, length, ended, score;  // as one row of an array
+};
+
+// A hypothesis's row holds the state of the debts, of the model and of the rules.
+struct Shared {
+    Shared(const Call& call, Scratch& scratch)
+        : call(call), V(logits_of(call.model)), debts(call.debts, V), model(call.model, debts.width, scratch, usage()),
+          rules(call.rules, model.end, scratch, usage()) {}
+
+    static int64_t logits_of(const StepTables& tables) {
+        int64_t V = 0;
+        for (int64_t i = 0; i < tables.outputs; ++i) V += tables.slots[Step::FIRST_STATE + tables.states + i].width;
+        return V;
+    }
+
+    // Packed weights are summed in another order than those in place, so the batch has no say in that choice.
+    Usage usage() const {
+        const int64_t rows = call.width() * call.steps > 16 ? 1 << 30 : 1;
+        return {AS_IN_TORCH, PackedWeight::FORWARD, rows, 2, int(call.threads), call.threads > 1 && call.shares_products()};
+    }
+
+    const Call call;
+    const int64_t V;
+    const Debts debts;
+    const Step model, rules;
+    std::atomic<int64_t> next_job = 0;
+};
+
+// One thread's part of a search.
+class Searcher {
+  public:
+    Searcher(Shared& shared, Scratch& scratch, int64_t seat_count)
+        : shared(shared), call(shared.call), debts(shared.debts), V(shared.V), K(call.width()),
+          model(shared.model, scratch, V, seat_count * K), rules(shared.rules, scratch, V, seat_count * K),
+          sampler(scratch, call.sampling, call.beam ? 0 : V), best(scratch, K), seats(seat_count), heirs(K) {
+        const Rows rows = take_rows(scratch, seat_count * K, shared.rules.end);
+        for (int64_t r = 0; r < seat_count * K; ++r) spare_rows.push_back(rows[r]);
+    }
+
+    void run(Clock::time_point deadline) {
+        try {
+            do advance();
+            while (status == Progress::RUNNING && Clock::now() < deadline);
+        } catch (const std::bad_alloc&) {
+            status = Progress::OUT_OF_MEMORY;
+        }
+    }
+
+    decltype(Progress::status) status = Progress::RUNNING;
+    std::vector<Sentence> sentences;
+    std::vector<int64_t> tokens;  // theirs, one after another
+
+  private:
+    struct Seat {
+        int64_t job, first, count, step, ended;  // its hypotheses are `count` from `first`
+        std::vector<int64_t> picks;              // for each step and place: the parent's place · V + the token
+    };
+
+    void advance() {
+        for (Seat& seat : seats)
+            if (!seat.count && shared.next_job < call.jobs())
+                if (const int64_t job = shared.next_job++; job < call.jobs()) begin(seat, job);
+        if (now.empty()) return void(status = Progress::DONE);
+        logits = model.advance(now.size(), now.data());
+        banned = rules.advance(now.size(), now.data());
+        for (const Hypothesis& one : now)
+            if (shared.model.has_fault(one.row) || shared.rules.has_fault(one.row)) return void(status = Progress::FAULT);
+        next.clear();
+        for (Seat& seat : seats) {
+            if (!seat.count) continue;
+            const int64_t first = next.size();
+            call.beam ? prune(seat) : draw(seat);
+            seat.first = first, seat.count = next.size() - first, ++seat.step;
+        }
+        now.swap(next);
+    }
+
+    void begin(Seat& seat, int64_t job) {
+        const int64_t input = call.beam ? job : job / call.draws;
+        seat.job = job, seat.first = now.size(), seat.count = 1, seat.step = seat.ended = 0;
+        seat.picks.clear();
+        float* const row = take_row();
+        debts.begin(input, row), shared.model.begin(input, row), shared.rules.begin(input, row);
+        now.push_back({input, call.start[input], row, 0, 0});
+    }
+
+    float* take_row() {
+        float* const row = spare_rows.back();
+        spare_rows.pop_back();
+        return row;
+    }
+
+    bool must_end(const Seat& seat) const { return call.end >= 0 && seat.step == call.room; }
+
+    INLINE bool allows(const Seat& seat, int64_t r, int64_t token) const {
+        return (token == call.end || !must_end(seat)) && debts.allows(now[r].input, now[r].row, call.room - seat.step, token);
+    }
+
+    void draw(Seat& seat) {
+        Hypothesis one = now[seat.first];
+        const float uniform = call.noise[(one.input * call.steps + seat.step) * call.draws + seat.job % call.draws];
+        const bool restricted = debts || banned.data || must_end(seat);
+        const Drawn drawn = sampler.draw(logits[seat.first], banned[seat.first], uniform, restricted, [&](int64_t token) { return allows(seat, seat.first, token); });
+        one.token = drawn.token, one.score += drawn.log_probability;
+        seat.picks.push_back(one.token);
+        debts.advance(one.input, one.row, one.token);
+        const bool ended = one.token == call.end || !std::isfinite(one.score);
+        if (!ended && seat.step + 1 < call.steps) return next.push_back(one);
+        sentences.push_back({double(seat.job), double(seat.picks.size() - ended), double(ended), one.score});
+        tokens.insert(tokens.end(), seat.picks.begin(), seat.picks.end() - ended);
+        if (call.hands_back) debts.hand_back(one.input, one.row), shared.model.hand_back(one.input, one.row);
+        spare_rows.push_back(one.row);
+    }
+
+    void prune(Seat& seat) {
+        best.reset();
+        for (int64_t r = seat.first; r < seat.first + seat.count; ++r)
+            best.offer_parent(logits[r], banned[r], V, now[r].score, r, call.normalise, [&](int64_t token) { return allows(seat, r, token); });
+        const int64_t first = next.size();
+        seat.picks.resize((seat.step + 1) * K);
+        for (int64_t place = 0; place < K && best.scores[place] != -INFINITY; ++place) {
+            const Hypothesis& parent = now[best.indices[place] / V];
+            const int64_t token = best.indices[place] % V;
+            seat.picks[seat.step * K + place] = parent.place * V + token;
+            if (token == call.end || std::isnan(best.scores[place])) finish(seat, best.scores[place], place);
+            else next.push_back({parent.input, token, parent.row, best.scores[place], place});
+        }
+        if (seat.step + 1 == call.steps || seat.ended >= call.candidates) next.resize(first);
+        hand_down_rows(seat, first);
+    }
+
+    // A parent's best child takes over its row, and the others get copies. The children are `next` from `first` on.
+    void hand_down_rows(const Seat& seat, int64_t first) {
+        const auto heir_of = [&](int64_t place) -> int64_t& { return heirs[seat.picks[seat.step * K + place] / V]; };
+        std::fill(heirs.begin(), heirs.end(), -1);
+        for (int64_t r = next.size() - 1; r >= first; --r) heir_of(next[r].place) = r;
+        for (int64_t r = seat.first; r < seat.first + seat.count; ++r)
+            if (heirs[now[r].place] < 0) spare_rows.push_back(now[r].row);
+        for (int64_t r = next.size() - 1; r >= first; --r) {  // an heir comes last, so its row is copied unchanged
+            Hypothesis& child = next[r];
+            if (heir_of(child.place) != r) child.row = static_cast<float*>(std::memcpy(take_row(), child.row, shared.rules.end * sizeof(float)));
+            debts.advance(child.input, child.row, child.token);
+        }
+    }
+
+    void finish(Seat& seat, float score, int64_t place) {
+        const int64_t first = tokens.size();
+        ++seat.ended;
+        sentences.push_back({double(seat.job), double(seat.step), 1, score});
+        tokens.resize(first + seat.step);
+        for (int64_t t = seat.step; t > 0; --t) {
+            place = seat.picks[t * K + place] / V;
+            tokens[first + t - 1] = seat.picks[(t - 1) * K + place] % V;
+        }
+    }
+
+    Shared& shared;
+    const Call& call;
+    const Debts& debts;
+    const int64_t V, K;
+    Stepper model, rules;
+    const Sampler sampler;
+    Shortlist best;
+    std::vector<Seat> seats;
+    std::vector<int64_t> heirs;  // by a parent's place
+    std::vector<Hypothesis> now, next;
+    std::vector<float*> spare_rows;
+    Rows logits, banned;  // the latter's rows are null if there are no compiled rules
+};
+
+// A search outlives a call, so it has scratch memory of its own, which it leaves to this thread's next.
+thread_local std::unique_ptr<Scratch> spare_scratch;
+
+class Search {
+  public:
+    explicit Search(const Call& call)
+        : scratch(spare_scratch ? std::move(spare_scratch) : std::make_unique<Scratch>()), shared(call, *scratch) {
+        int64_t floats = 0;
+        for (const StepProduct& p : call.model.products) floats += p.N * p.K;
+        if (call.shares_products() && floats * call.width() * call.steps > 1 << 21) helpers = call.threads - 1;
+        // Weights that do not fit the cache need more rows to repay reading them.
+        const int64_t rows = floats > 1 << 17 ? 60 : 12, threads = call.shares_products() ? 1 : std::min(call.threads, call.jobs());
+        const int64_t seats = std::min(parts(rows, call.width()), parts(call.jobs(), threads));
+        searchers.reserve(threads);
+        for (int64_t i = 0; i < threads; ++i) searchers.emplace_back(shared, *scratch, seats);
+        in_parallel(threads_for(call.threads, floats), [&] { shared.model.pack(), shared.rules.pack(); });
+    }
+
+    ~Search() {
+        scratch->release();
+        spare_scratch = std::move(scratch);
+    }
+
+    void run(Progress& progress) {
+        const Clock::time_point deadline = Clock::now() + SLICE;
+        if (helpers) with_team(helpers + 1, [&] { searchers[0].run(deadline); });
+        else in_parallel(searchers.size(), [&] {
+            for (size_t i = thread_index(); i < searchers.size(); i += team_size()) searchers[i].run(deadline);
+        });
+        progress = {this, Progress::DONE, 0, 0};
+        for (const Searcher& one : searchers) {
+            if (one.status != Progress::DONE && progress.status <= Progress::DONE) progress.status = one.status;
+            progress.sentences += one.sentences.size(), progress.tokens += one.tokens.size();
+        }
+        if (progress.status == Progress::OUT_OF_MEMORY) throw std::bad_alloc();
+    }
+
+    void write(Sentence* sentences, int64_t* tokens) const {
+        for (const Searcher& one : searchers) {
+            sentences = std::copy(one.sentences.begin(), one.sentences.end(), sentences);
+            tokens = std::copy(one.tokens.begin(), one.tokens.end(), tokens);
+        }
+    }
+
+  private:
+    std::unique_ptr<Scratch> scratch;
+    Shared shared;
+    std::vector<Searcher> searchers;
+    int64_t helpers = 0;  // threads that stay at hand to share the products
+};
+
+void run(const Call& call, Scratch&) {
+    if (!call.progress->search) call.progress->search = new Search(call);
+    call.progress->search->run(*call.progress);
+}
+
+struct Closing {
+    int64_t threads;
+    Progress* progress;
+    Sentence* sentences;  // null if they are not wanted
+    int64_t* tokens;
+};
+
+void close(const Closing& call, Scratch&) {
+    const std::unique_ptr<Search> search(std::exchange(call.progress->search, nullptr));
+    if (search && call.sentences) search->write(call.sentences, call.tokens);
+}
+
+}  // namespace
+
+EXPORT(search, run)
+EXPORT(close_search, close)

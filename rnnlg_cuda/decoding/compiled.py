@@ -1,0 +1,138 @@
+"""The search as one CPU kernel, with no Python between its tokens."""
+
+from contextlib import nullcontext
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.decoding.constraints import PureConstraint, SlotComplete, Tensors
+from rnnlg_cuda.decoding.facts import FactComplete
+from rnnlg_cuda.decoding.hypotheses import Sentence
+from rnnlg_cuda.decoding.problem import Outcome, Problem
+from rnnlg_cuda.decoding.pure import Description, Pure, pure
+from rnnlg_cuda.decoding.selection import Beam
+from rnnlg_cuda.decoding.tracing import Traced, traced
+from rnnlg_cuda.kernels.cpu import search as kernel
+from rnnlg_cuda.ops import backends, modes, plans
+from rnnlg_cuda.ops.plans import Plan
+
+LARGEST = (1 << 31) - 1  # beam, and top_k
+
+
+class _Banning(Pure):
+    """A constraint as a step, whose output marks the banned tokens. Its state opens with whether the token is
+    a pick, which the start is not."""
+
+    def __init__(self, constraint: PureConstraint, count: int) -> None:
+        self.constraint, self.count = constraint, count  # of its own state's tensors
+
+    def __deepcopy__(self, memo: Any) -> "_Banning":
+        return self
+
+    def __call__(self, tokens: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
+        picked, *before = state
+        after = self.constraint.advance((*context, *before), tokens)[len(context) :]
+        rules = [
+            torch.where(picked.view(-1, *[1] * (new.dim() - 1)), new, old)
+            for new, old in zip(after, before, strict=True)
+        ]
+        banned = self.constraint.banned((*context, *rules), tokens.new_zeros(()))
+        return banned.float(), (torch.ones_like(picked), *rules)
+
+    def described(self) -> Description:
+        fixed = self.constraint.fixed
+        return Description([], self.constraint.key, ["B"] * (1 + self.count - fixed), ["B"] * fixed)
+
+
+def plan(problem: Problem) -> Plan:
+    """Its `run`, if it has one, gives the outcome; or None if the step met a fault."""
+    constraint, tensors = problem.constraint, [problem.start, *problem.state, *problem.context]
+    if not all(tensor.is_cpu for tensor in tensors) or not backends.is_native("cpu"):
+        return _plain("it is not on the CPU")
+    if any(tensor.dtype == torch.float64 for tensor in tensors) or problem.start.is_floating_point():
+        return _plain("its tensors are float64, or its tokens are floats")
+    decided = plans.decide([t for t in tensors if t.numel()], torch.float32, optional=True)
+    if decided.route != "kernel":
+        return _plain(decided.reason)
+    is_pure = isinstance(constraint, PureConstraint) and not problem.goes_on
+    if constraint is not None and type(constraint) not in (SlotComplete, FactComplete) and not is_pure:
+        return _plain("its constraint is written in Python")
+    start = problem.start.long().contiguous()
+    model, rules = _traced(problem.step, start, problem.state, problem.context), None
+    if isinstance(model, str):
+        return _plain(model)
+    if isinstance(constraint, PureConstraint):
+        fixed, changing = problem.rules[: constraint.fixed], problem.rules[constraint.fixed :]
+        picked = torch.zeros_like(start, dtype=torch.bool)
+        rules = _traced(_Banning(constraint, len(problem.rules)), start, (picked, *changing), fixed)
+        if isinstance(rules, str):
+            return _plain(f"its constraint cannot be compiled: {rules}")
+    V = sum(model.program.layout(model.sizes).outputs)
+    widths = rules.program.layout(rules.sizes).outputs if rules else [r.shape[1] for r in problem.rules[:1]]
+    if not 0 <= (problem.end or 0) < V or any(width != V for width in widths):
+        return _plain("its logits do not fit the end token or the constraint")
+    what = f"One kernel, with the step compiled to {model.program.path}"
+    return decided._replace(what=what, run=partial(_run, problem, start, model, rules))
+
+
+def _plain(reason: str) -> Plan:
+    return Plan("plain", "The plain search", reason)
+
+
+def _traced(step: Any, start: Tensor, state: Tensors, context: Tensors) -> Traced | str:
+    description = step.described() if isinstance(step, Pure) and not modes.global_hooks() else None
+    found = (
+        traced(step, start, state, context)
+        if description is None
+        else pure(step, description, start, state, context)
+    )
+    if not isinstance(found, str) and not all(
+        (t.is_cpu and t.dtype != torch.float64) or not t.dim() for t in found.tensors
+    ):
+        return "it reads a tensor that is float64, or not on the CPU"
+    return found
+
+
+def _run(problem: Problem, start: Tensor, model: Traced, rules: Traced | None) -> Outcome | None:
+    with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
+        step, banning = (one and one.program.bound(*one[1:]) for one in (model, rules))
+    assert step is not None
+    own = problem.rules
+    if problem.goes_on:  # the kernel then writes to both
+        step, own = step._replace(state=[t.clone() for t in step.state]), tuple([t.clone() for t in own])
+    end = -1 if problem.end is None else problem.end
+    options, selection = (
+        kernel.Options(problem.steps, problem.room, end, start, problem.goes_on),
+        problem.selection,
+    )
+    if isinstance(selection, Beam):
+        candidates = min(selection.candidates, LARGEST)
+        options = options._replace(
+            beam=selection.width, candidates=candidates, normalise=bool(selection.normalise)
+        )
+    else:
+        options = options._replace(
+            **selection._replace(top_k=min(selection.top_k, LARGEST))._asdict(), noise=problem.noise
+        )
+    if (found := kernel.search(step, banning, _debts(problem.constraint, own), options)) is None:
+        return None
+    tokens = iter(found[1].tolist())
+    sentences = [
+        Sentence(int(job), tuple(islice(tokens, int(length))), bool(ended), score)
+        for job, length, ended, score in found[0].tolist()
+    ]
+    if not problem.goes_on:
+        return Outcome(sentences)
+    state = [new.view(old.shape).to(old.dtype) for new, old in zip(step.state, problem.state, strict=True)]
+    return Outcome(sentences, tuple(state), own)
+
+
+def _debts(constraint: Any, state: Tensors) -> kernel.Debts | None:
+    if type(constraint) is SlotComplete:
+        return kernel.Debts(constraint.end, *state)
+    if type(constraint) is FactComplete:
+        return kernel.Debts(constraint.slots.end, *state, *constraint.automaton.on(state[0].device))
+    return None

@@ -1,0 +1,190 @@
+"""The search as a Python loop: what the compiled one means, and what runs where there is none.
+
+Everything stays on the device: a step reorders the state, applies the constraint and notes which jobs have
+finished with tensor operations, and sentences are read out once, at the end.
+"""
+
+import math
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlg_cuda import graphs
+from rnnlg_cuda.decoding.constraints import Tensors
+from rnnlg_cuda.decoding.problem import Kept, Outcome, Problem
+from rnnlg_cuda.decoding.selection import Picks
+
+SYNC_EVERY = 4  # steps between asking a GPU which jobs have finished
+GRAPHED_ROWS = 1024  # with more, launches matter less than dropping the jobs that have finished
+
+
+class Frontier(NamedTuple):
+    """The tally has a row for each job, and the others one for each of its hypotheses."""
+
+    tally: Tensors
+    tokens: Tensor
+    state: Tensors
+    rules: Tensors  # the constraint's state
+
+    def tensors(self) -> Tensors:
+        return *self.tally, self.tokens, *self.state, *self.rules
+
+
+def search(problem: Problem, graph: bool | Kept) -> Outcome:
+    selection, device = problem.selection, problem.start.device
+    count = len(problem.start) * selection.draws
+    if count * selection.width > GRAPHED_ROWS or not graphs.available(device):
+        graph = False
+    # Kept graphs are for a power of two of inputs, which copies of the last one make up.
+    B = 1 << (len(problem.start) - 1).bit_length() if isinstance(graph, Kept) else len(problem.start)
+    inputs = torch.arange(B, device=device).clamp_(max=len(problem.start) - 1)
+    parts = [(problem.start,), problem.state, problem.rules, problem.context]
+    if B * selection.draws > len(problem.start):
+        parts = _rows(inputs.repeat_interleave(selection.draws), *parts)
+    (first,), state, rules, context = parts
+    chances = None
+    if problem.noise is not None:  # as (steps,jobs,1)
+        chances = (1 - problem.noise.to(device)[inputs]).transpose(0, 1).reshape(problem.steps, -1, 1)
+    # A constraint may change its state in place, and `start` may have given tensors that it keeps.
+    start = Frontier(selection.start(first), first, state, tuple([rule.clone() for rule in rules]))
+    if not graph:
+        record, last = _stepped(problem, start, context, chances)
+    else:
+        with graphs.LOCK, closing(graphs.Replayer(device)) as own:
+            kept = graph if isinstance(graph, Kept) else Kept(own, None)
+            record, last = _replayed(problem, start, context, chances, kept)
+    sentences = selection.sentences([array[:, :count] for array in record], problem.end)
+    return Outcome(sentences, last.state, last.rules) if problem.goes_on else Outcome(sentences)
+
+
+def _advance(
+    problem: Problem, old: Frontier, context: Tensors, room: Tensor | None, chance: Tensor | None, last: bool
+) -> tuple[Frontier, Picks]:
+    """`last` forces the end."""
+    logits, state = problem.step(old.tokens, old.state, *context)
+    if not isinstance(logits, Tensor):
+        logits = torch.cat(logits, dim=1)
+    shape, end, rules = logits.shape, problem.end, old.rules
+    if len(shape) != 2 or shape[0] != old.tokens.shape[0] or not 0 <= (end or 0) < shape[1]:
+        wanted = f"({len(old.tokens)},V > {end or 0})"
+        raise ValueError(f"step must give logits of the shape {wanted}, got {tuple(shape)}")
+    banned = None if room is None or not problem.constraint else problem.constraint.banned(rules, room)
+    if last:
+        others = (torch.arange(shape[1], device=logits.device) != end).expand(shape)
+        banned = others if banned is None else banned | others
+    picks, tally = problem.selection.pick(logits, banned, old.tally, end, chance)
+    tokens = picks.tokens.flatten()
+    if picks.parents is not None:
+        firsts = torch.arange(0, shape[0], shape[0] // len(picks.parents), device=tokens.device)
+        state, rules = _rows((picks.parents + firsts[:, None]).flatten(), state, rules)
+    if problem.constraint:
+        rules = problem.constraint.advance(rules, tokens)
+    return Frontier(tally, tokens, tuple(state), rules), picks
+
+
+def _stepped(
+    problem: Problem, now: Frontier, context: Tensors, chances: Tensor | None
+) -> tuple[list[np.ndarray], Frontier]:
+    """Drops jobs as they finish. Returns all picks as (T,jobs,width), and the last frontier."""
+    selection, device, total = problem.selection, now.tokens.device, len(now.tokens)
+    may_finish = problem.end is not None or problem.constraint is not None
+    # A job that goes on must keep the state in which it finished, so then a GPU is asked at every step too.
+    period = 1 if device.type == "cpu" or problem.goes_on else SYNC_EVERY
+    spells: list[tuple[Tensor, list[Picks]]] = [(torch.arange(total, device=device), [])]  # of the same jobs
+    whole = now
+    for t in range(problem.steps):
+        jobs, picked = spells[-1]
+        room = jobs.new_full((), problem.room - t) if problem.constraint else None
+        chance = None if chances is None else chances[t] if len(spells) == 1 else chances[t, jobs]
+        now, picks = _advance(problem, now, context, room, chance, last=t == problem.room)
+        picked.append(picks)
+        if t == 0 and selection.width > 1:
+            context = tuple([tensor.repeat_interleave(selection.width, dim=0) for tensor in context])
+        if may_finish and (t + 1) % period == 0 and (finished := selection.finished(now.tally)).any():
+            active = (~finished.flatten()).nonzero().squeeze(1)
+            if len(active) == 0 or t + 1 == problem.steps:
+                break
+            if problem.goes_on:
+                whole = _merged(whole, jobs, now)
+            now, context = _only(active, now, context, selection.width)
+            spells.append((jobs[active], []))
+    return _record(spells, total), _merged(whole, spells[-1][0], now) if problem.goes_on else now
+
+
+def _only(active: Tensor, old: Frontier, context: Tensors, width: int) -> tuple[Frontier, Tensors]:
+    rows = (active[:, None] * width + torch.arange(width, device=active.device)).flatten()
+    (tokens,), state, rules, context = _rows(rows, (old.tokens,), old.state, old.rules, context)
+    return Frontier(_rows(active, old.tally)[0], tokens, state, rules), context
+
+
+def _merged(whole: Frontier, jobs: Tensor, some: Frontier) -> Frontier:
+    """The frontier of all jobs, after some of them have moved on."""
+    if len(jobs) == len(whole.tokens):
+        return some
+    state, rules = (
+        tuple([old.index_copy(0, jobs, new) for old, new in zip(*pair, strict=True)])
+        for pair in ((whole.state, some.state), (whole.rules, some.rules))
+    )
+    return whole._replace(state=state, rules=rules)
+
+
+def _record(spells: list[tuple[Tensor, list[Picks]]], total: int) -> list[np.ndarray]:
+    """A job that has finished has the score -inf."""
+    record = []
+    for field, example in enumerate(spells[0][1][0]):
+        if example is not None:
+            blocks = []
+            for jobs, picked in spells:
+                found = torch.stack([picks[field] for picks in picked])  # type: ignore[misc]
+                blank = found.new_full((len(found), total, found.shape[2]), 0 if field else -math.inf)
+                blocks.append(blank.index_copy_(1, jobs, found))
+            record.append(torch.cat(blocks).cpu().numpy())
+    return record
+
+
+def _replayed(
+    problem: Problem, start: Frontier, context: Tensors, chances: Tensor | None, kept: Kept
+) -> tuple[list[np.ndarray], Frontier]:
+    """After the first step it works on copies whose shapes and addresses are fixed, so that a step is one
+    CUDA graph."""
+    selection, room = problem.selection, start.tokens.new_full((), problem.room)
+    first, picks = _advance(
+        problem, start, context, room, None if chances is None else chances[0], not problem.room
+    )
+    context = tuple([tensor.repeat_interleave(selection.width, dim=0) for tensor in context])
+    blanks = [pick.expand(problem.steps, -1, -1).contiguous() for pick in picks if pick is not None]
+    head = first.tokens, room - 1, room.new_ones(1), *([] if chances is None else [chances])
+    parts = head, first.tally, first.state, first.rules, context, blanks
+    tensors = [tensor for part in parts for tensor in part]
+    key = kept.key, *((tensor.shape, tensor.dtype) for tensor in tensors)
+    buffers = iter(kept.replayer.fixed(key, tensors))
+    (tokens, room, t, *noise), tally, state, rules, context, notes = (
+        tuple(islice(buffers, len(part))) for part in parts
+    )
+    now = Frontier(tally, tokens, state, rules)
+
+    def step_in_place(last: bool = False) -> None:
+        new, picks = _advance(problem, now, context, room, noise[0][t][0] if noise else None, last)
+        for array, pick in zip(notes, picks, strict=False):
+            array.index_put_((t,), pick)  # type: ignore[arg-type]
+        for fixed, fresh in zip(now.tensors(), new.tensors(), strict=True):
+            fixed.copy_(fresh)
+        room.sub_(1)
+        t.add_(1)
+
+    done = 1
+    while done < problem.steps and (done % SYNC_EVERY or not selection.finished(tally).all()):
+        if done == problem.room:
+            step_in_place(last=True)
+        else:
+            kept.replayer.run(key, step_in_place)
+        done += 1
+    return [array[:done].to("cpu", copy=True).numpy() for array in notes], now  # before another search's turn
+
+
+def _rows(rows: Tensor, *parts: Tensors) -> list[Tensors]:
+    return [tuple([tensor.index_select(0, rows) for tensor in part]) for part in parts]

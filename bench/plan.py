@@ -14,6 +14,7 @@ WHOLE_MODELS = (
     "whole_runs",
     "text_models",
     "handwriting_step",
+    "generators",
 )  # in bench/runs; the rest are in bench/kernels
 
 

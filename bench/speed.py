@@ -30,6 +30,8 @@ FURTHER = (
     "brief",
     "drop_in",
     "feedback",
+    "generation",
+    "generators",
     "handwriting_step",
     "no_kernels",
     "other_cells",

@@ -1,0 +1,84 @@
+"""One input through each family's `Generator`, compiled against the plain search.
+
+The runs are trained briefly, and kept under runs/bench. That gives them real vocabularies and outputs of
+natural length, and says nothing of their quality.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from bench.kernels.generation import PLAIN, plainly
+from bench.measure import OURS, Case, Planned
+from bench.runs.jobs import FOLDER, trained
+from rnnlg_cuda import Generator
+from rnnlg_cuda.core.run_format import read_config
+from rnnlg_cuda.loading import load_ensemble
+from train.families import task_of
+
+WORK, DATA = "one input", os.environ.get("RNNLG_DATA", "data")
+ACT = "inform(name='Seven Days';food=Chinese;area=downtown;pricerange=cheap)"
+# Each run's command, and an input. None stands for the first of its test split.
+RUNS: dict[str, tuple[str, Any]] = {
+    "sclstm": ("sclstm --data restaurant", ACT),
+    "encdec": ("encdec --data restaurant", ACT),
+    "hlstm": ("hlstm --data restaurant", ACT),
+    "characters": (
+        f"lm --data {DATA}/tinyshakespeare/input.txt.gz --tokens characters --epochs 1 --share 0.2",
+        "What say",
+    ),
+    "lm": ("lm --data ptb --epochs 1 --share 0.1", "the company said"),
+    "seq2seq": (
+        "seq2seq --data multi30k --epochs 1 --share 0.4",
+        "Ein Mann in einem blauen Hemd steht auf einer Leiter.",
+    ),
+    "copy": ("seq2seq --copy", "Bipizi shared 'vovevero.csv' with Lodelova"),
+    "hred": ("hred", "hello __eou__ hi , how are you ? __eou__ do you like the food ?"),
+    "parse": ("parse", "the old dog sees a cat in the garden"),
+    "poetry": (f"poetry --data {DATA}/quatrains --hidden 64 --epochs 1 --share 0.3 --rhyme", "春風"),
+    "ndm": ("ndm --data camrest676 --epochs 10", "I want a cheap restaurant in the north"),
+    "caption": ("caption", None),
+    "selective": (f"selective --data {DATA}/robocup", None),
+}
+
+
+@cache
+def _input(name: str) -> Any:
+    command, given = RUNS[name]
+    trained(f"brief-{name}", command)
+    if given is not None:
+        return given
+    config = read_config(FOLDER / f"brief-{name}")
+    return task_of(config["model"]).load(config["source"], config["model"]).test[0][0]
+
+
+def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: float = 0) -> Case:
+    given, bundle = [_input(name)], load_ensemble([FOLDER / f"brief-{name}"] * members).to(device).freeze()
+    options = replace(bundle.decoding, decode=decode, **({"mmi": mmi} if mmi else {}))
+    generator = Generator(replace(bundle, decoding=options))
+
+    def ours() -> list[str]:
+        return [candidate.text for candidate in generator.candidates(given)[0]]
+
+    title = name + f", ensemble of {members}" * (members > 1) + ", mutual information" * bool(mmi)
+    shape = {
+        "run": title,
+        "V": len(bundle.generators[0].words),
+        "H": bundle.generators[0].hidden,
+        "decode": decode,
+    }
+    return Case(
+        WORK, shape, {OURS: ours, PLAIN: plainly(ours)}, agree=lambda a, b: a == b, memory=False, rounds=5
+    )
+
+
+def cases(device: torch.device) -> Iterator[Planned]:
+    for decode in ("beam", "sample"):
+        for name in RUNS:
+            yield partial(case, device, name, decode)
+        yield partial(case, device, "sclstm", decode, 3)
+    yield partial(case, device, "hred", "beam", mmi=0.5)

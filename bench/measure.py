@@ -14,13 +14,16 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda import ops
+from rnnlg_cuda.decoding import compiled
 from rnnlg_cuda.graphs import CudaRecorder
 from rnnlg_cuda.kernels.cpu import library, workspaces
+from rnnlg_cuda.ops import plans
 from rnnlg_cuda.ops.backends import Mode
 
 Run = Callable[[], Any]
 OURS = "ours"
 AUTO = "ours, auto"  # the module as a user gets it, which may call torch's kernel
+PLAIN = "plain search"
 OUTPUT_PRODUCTS = "output products"  # torch's products with the output layer alone, as a floor
 TF32 = "tf32"  # in the name of a peer that may use it
 # Of the error's norm over the result's. tf32 keeps 10 bits of each operand's mantissa.
@@ -56,6 +59,16 @@ def on(backend: Mode, run: Run) -> Run:
             return run()
 
     return with_backend
+
+
+def plainly(run: Run) -> Run:
+    """With the search that a step gets if it cannot be compiled. Its layers are still fused."""
+
+    def with_the_plain_search() -> Any:
+        with mock.patch.object(compiled, "plan", lambda _: plans.plain("the benchmark asks for it")):
+            return run()
+
+    return with_the_plain_search
 
 
 def with_gradients(forward: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Run:

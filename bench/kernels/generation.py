@@ -4,32 +4,19 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bench.measure import OURS, Case, Planned, Run
+from bench.measure import OURS, PLAIN, Case, Planned, Run, plainly
 from rnnlg_cuda import decoding, freeze, nn
-from rnnlg_cuda.decoding import compiled
-from rnnlg_cuda.ops import plans
 from rnnlg_cuda.options import Weights
 
 SAMPLING, SEARCH = "sampling", "beam search"
-PLAIN, LOOP, JAX, JAX_GUMBEL = "plain search", "loop", "JAX", "JAX, categorical"
+LOOP, JAX, JAX_GUMBEL = "loop", "JAX", "JAX, categorical"
 TOKENS = 200
 SHAPES = ((96, 128, 1), (96, 128, 16), (10_000, 256, 1), (10_000, 256, 16))
-
-
-def plainly(run: Run) -> Run:
-    """With the search that a step gets if it cannot be compiled. Its layers are still fused."""
-
-    def with_the_plain_search() -> Any:
-        with mock.patch.object(compiled, "plan", lambda _: plans.plain("the benchmark asks for it")):
-            return run()
-
-    return with_the_plain_search
 
 
 def _begin_alike(ours: Sequence[Sequence[int]], theirs: Sequence[Sequence[int]]) -> bool:

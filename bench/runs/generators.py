@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from bench.kernels.generation import PLAIN, plainly
-from bench.measure import OURS, Case, Planned
+from bench.measure import OURS, PLAIN, Case, Planned, plainly
 from bench.runs.jobs import FOLDER, trained
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core.run_format import read_config

@@ -53,10 +53,12 @@ def search(problem: Problem, graph: bool | Kept) -> Outcome:
     start = Frontier(selection.start(first), first, state, tuple([rule.clone() for rule in rules]))
     if not graph:
         record, last = _stepped(problem, start, context, chances)
+    elif isinstance(graph, Kept):
+        with graphs.LOCK:
+            record, last = _replayed(problem, start, context, chances, graph)
     else:
-        with graphs.LOCK, closing(graphs.Replayer(device)) as own:
-            kept = graph if isinstance(graph, Kept) else Kept(own, None)
-            record, last = _replayed(problem, start, context, chances, kept)
+        with graphs.LOCK, closing(graphs.Replayer(device)) as replayer:
+            record, last = _replayed(problem, start, context, chances, Kept(replayer, None))
     sentences = selection.sentences([array[:, :count] for array in record], problem.end)
     return Outcome(sentences, last.state, last.rules) if problem.goes_on else Outcome(sentences)
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -84,13 +84,14 @@ def pure(
     first = 2 + len(state)  # of the context
 
     def function(given: Sequence[Tensor], _: Probe) -> tuple[list[Tensor], list[Tensor]]:
-        double = copy.deepcopy(step, dict(zip(identities, given[len(arguments) :], strict=True)))
+        double = copy.deepcopy(step, others | dict(zip(identities, given[len(arguments) :], strict=True)))
         logits, new = AsCell(double)(
             given[0], (given[1], tuple(given[2:first])), *given[first : len(arguments)]
         )
         return trees.tensors_in(logits), trees.tensors_in(new)
 
     if not (known := _known(key)):
+        others = _other_tensors(step, own)
         with_rows = range(first, len(arguments))
         known.append(
             _program(key, Step(function, shapes, dtypes, 1, first - 1, len(arguments), widened, with_rows))
@@ -98,6 +99,12 @@ def pure(
     return (
         known[0] if isinstance(known[0], str) else Traced(known[0], tensors, (), dict(sorted(sizes.items())))
     )
+
+
+def _other_tensors(step: Pure, own: list[Tensor]) -> dict[int, Any]:
+    """Copies of those that only show a shape, by their originals' identity. A trace cannot copy them."""
+    copy.deepcopy(step, copies := {id(tensor): tensor for tensor in own})
+    return {identity: part for identity, part in copies.items() if isinstance(part, Tensor)}
 
 
 def _program(key: Hashable, step: Step) -> Program | str:

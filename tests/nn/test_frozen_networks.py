@@ -9,7 +9,7 @@ import torch
 from rnnlg_cuda.core.ensemble import Ensemble
 from rnnlg_cuda.core.sentences import Sentences
 from rnnlg_cuda.decoding import beam_search
-from rnnlg_cuda.ops import frozen
+from rnnlg_cuda.kernels.cpu import frozen
 from rnnlg_cuda.text import EOS
 from tests.support import tiny
 
@@ -34,8 +34,8 @@ def test_a_word_table_that_is_also_the_output_layer_is_packed_again_only_after_a
         found = beam_search(model.step, model.state, start=EOS, end=EOS, context=model.context, max_length=3)
         return found[0][0].score, network.losses(batch).nll.sum().item()
 
+    before = scores()
     with mock.patch.object(frozen, "pack", side_effect=frozen.pack) as pack:
-        before = scores()
         assert scores() == before and pack.call_count == 0
         network.words.data[EOS] *= 3
         after = scores()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cpu.library import call
+from rnnlg_cuda.kernels.signatures.recurrence import GATES
 
 FORMATS = {"float32": 1, "bfloat16": 2, "int8": 3}  # as in weight.h, where 0 is PyTorch's own layout
 LONGEST_INT8_ROW = 1 << 17  # so that a sum fits in 32 bits
@@ -18,18 +19,9 @@ class Layout(NamedTuple):
     rotation: int = 0
 
 
-# Of the matrices that multiply a cell's input, and its state.
-INPUT = {"lstm": Layout(4), "gru": Layout(3, 1), "rnn_tanh": Layout(), "rnn_relu": Layout()}
-STATE = {cell: Layout(layout.gates) for cell, layout in INPUT.items()}
-
-
 def cell_layouts(cell: str) -> dict[str, Layout]:
-    return {"weight_ih": INPUT[cell], "weight_hh": STATE[cell]}
-
-
-class Packed(NamedTuple):
-    format: int
-    matrices: dict[str, Tensor]  # by their names among the operation's inputs
+    """Of the matrices that multiply a cell's input and its state."""
+    return {"weight_ih": Layout(GATES[cell], rotation=int(cell == "gru")), "weight_hh": Layout(GATES[cell])}
 
 
 def pack(weight: Tensor, layout: Layout, format: int) -> Tensor:

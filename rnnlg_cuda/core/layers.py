@@ -21,7 +21,7 @@ class Dense(Freezable, torch.nn.Linear):
         return {"weight": (self.weight, Layout())}
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias, self._packed())
+        return linear(input, self.weight, self.bias, self._frozen)
 
 
 def _packed(state: Tensors) -> Tensor | Tensors | None:

@@ -80,7 +80,7 @@ class TokenGenerator(Freezable, TokenNetwork):
         raise NotImplementedError
 
     def _matrices(self) -> Matrices:
-        return {"weight_out": (self.output_layer()[0], Layout())}
+        return {"weight": (self.output_layer()[0], Layout())}
 
     def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         """The state and the context as `step` takes them."""
@@ -123,7 +123,7 @@ class TokenGenerator(Freezable, TokenNetwork):
 
     def logits(self, y: Tensor) -> Tensor:
         """Under autocast too, they have the weights' dtype."""
-        return linear(y, *self.output_layer(), self._packed()).to(self.words.dtype)
+        return linear(y, *self.output_layer(), self._frozen).to(self.words.dtype)
 
     def losses(self, batch: Batch) -> Losses:
         unrolled = self.read(batch)

@@ -8,11 +8,12 @@ from torch.nn.functional import linear
 
 from rnnlg_cuda.kernels.signatures.recurrence import GATES
 from rnnlg_cuda.nn.additive_attention import without_padding
+from rnnlg_cuda.nn.attention_cell import forget_frozen_weights
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.nn.parameters import add_parameters, draw_uniform
 from rnnlg_cuda.nn.sequences import time_major
 from rnnlg_cuda.ops.attention_decoder import Inputs, Options, attention_decoder
-from rnnlg_cuda.ops.frozen import INPUT, STATE, Layout
+from rnnlg_cuda.ops.frozen import Frozen, Layout
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
 
 
@@ -91,9 +92,15 @@ class AttentionDecoder(Freezable):
         return *matrices, self.bias_ih, self.bias_hh
 
     def _matrices(self) -> Matrices:
-        layouts = {"ih": INPUT[self.cell], "hh": STATE[self.cell], "zh": INPUT[self.cell]}
-        layouts |= {"hq": Layout(), "iq": Layout()}
-        return {f"weight_{end}": (getattr(self, f"weight_{end}"), layout) for end, layout in layouts.items()}
+        names = "weight_ih", "weight_hh", "weight_zh", "weight_hq", "weight_iq"
+        return {name: (getattr(self, name), Layout()) for name in names}
+
+    def _freeze(self, weights: str | None) -> None:
+        """Its compiled cell packs the matrices, at the first call."""
+        forget_frozen_weights()
+        vars(self).pop("_frozen", None)
+        if weights is not None:
+            self._frozen = Frozen(weights)
 
     def keys(self, sources: Tensor, source_lengths: Lengths = None) -> Tensor:
         """W_sk source + b_k, (B,S,A). Compute it once when decoding a step at a time."""

@@ -28,7 +28,11 @@ class ClassThatAllowsTracing:
 def _allow_rnn_in_this_trace() -> None:
     converter = sys.modules.get("torch._dynamo.symbolic_convert")  # importing it would take seconds
     trace = getattr(getattr(converter, "tls", None), "current_tx", None)
-    if trace is not None and not torch._dynamo.config.allow_rnn:
-        allowed = torch._dynamo.config.patch(allow_rnn=True)
+    if trace is None:
+        return
+    from rnnlg_cuda.ops.torch_private import config
+
+    if not config.allow_rnn:
+        allowed = config.patch(allow_rnn=True)
         allowed.__enter__()
         trace.output.add_cleanup_hook(lambda: allowed.__exit__(None, None, None))

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from rnnlg_cuda.nn.explaining import Explainable
 from rnnlg_cuda.ops import modes
-from rnnlg_cuda.ops.frozen import Frozen, Layout, Packed
+from rnnlg_cuda.ops.frozen import Frozen, Layout
 
 Matrices = dict[str, tuple[Tensor | None, Layout]]
 
@@ -33,10 +33,7 @@ class Freezable(Explainable):
             self.__dict__.pop("_frozen", None)
         else:
             self._frozen = Frozen(weights)
-            self._packed()
-
-    def _packed(self) -> Packed | None:
-        return None if self._frozen is None else self._frozen.packed(self._matrices())
+            self._frozen.pack_ahead(self._matrices())
 
     def _needs_guard(self) -> bool:
         if self._frozen is None:

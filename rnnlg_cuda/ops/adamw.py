@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rnnlg_cuda.kernels.cpu import adamw as launcher
 from rnnlg_cuda.ops import plans
+from rnnlg_cuda.ops.torch_private import foreach_div, foreach_norm, fused_adamw_, lacking
 
 BETAS, EPSILON, MAX_NORM = (0.9, 0.999), 1e-8, 5.0
 
@@ -37,13 +38,32 @@ class AdamW:
             launcher.step(groups, self.rate, self._decay, self.steps)
             return
         with torch.no_grad():
-            # Two biases may share one gradient tensor, so it is not scaled in place.
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            clipped = torch._foreach_div(gradients, (norm / MAX_NORM).clamp_(min=1))
             self.steps += 1
-            # torch.optim's kernel without its class, which is slow both to import and to step.
-            torch._fused_adamw_(
-                self.parameters, clipped, self.means, self.squares, [], [self.steps] * len(gradients),
-                lr=self.rate, beta1=BETAS[0], beta2=BETAS[1], weight_decay=self.weight_decay, eps=EPSILON,
-                amsgrad=False, maximize=False,
-            )  # fmt: skip
+            (self._step_plainly if lacking("optimiser") else self._step_by_torch)(gradients)
+
+    def _step_by_torch(self, gradients: Sequence[Tensor]) -> None:
+        """torch.optim's kernel without its class, which is slow both to import and to step."""
+        # Two biases may share one gradient tensor, so it is not scaled in place.
+        clipped = foreach_div(gradients, _excess(foreach_norm(gradients)))
+        fused_adamw_(
+            self.parameters, clipped, self.means, self.squares, [], [self.steps] * len(gradients),
+            lr=self.rate, beta1=BETAS[0], beta2=BETAS[1], weight_decay=self.weight_decay, eps=EPSILON,
+            amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+    def _step_plainly(self, gradients: Sequence[Tensor]) -> None:
+        excess = _excess([gradient.norm() for gradient in gradients])
+        for parameter, gradient, mean, square in zip(
+            self.parameters, gradients, self.means, self.squares, strict=True
+        ):
+            mean.lerp_(gradient / excess, 1 - BETAS[0])
+            square.lerp_((gradient / excess).square(), 1 - BETAS[1])
+            deviation = (square / (1 - BETAS[1] ** self.steps)).sqrt() + EPSILON
+            parameter -= self.rate * (
+                self.weight_decay * parameter + mean / (1 - BETAS[0] ** self.steps) / deviation
+            )
+
+
+def _excess(norms: Sequence[Tensor]) -> Tensor:
+    """By how much gradients with these norms must be divided."""
+    return (torch.linalg.vector_norm(torch.stack(list(norms))) / MAX_NORM).clamp_(min=1)

@@ -14,7 +14,6 @@ import torch
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels import gpu
 from rnnlg_cuda.kernels.cpu import library
-from rnnlg_cuda.ops import modes
 
 Mode = Literal["auto", "fused", "eager"]
 
@@ -107,23 +106,3 @@ operand_dtype._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def is_native(device_type: str) -> bool:
     """Whether its kernels are those of `kernels.cpu`. Tests also run the GPU's on CPU tensors."""
     return PACKAGES.get(device_type) == CPU_PACKAGE
-
-
-def fused_operand_dtype(choice: Mode, device: torch.device, dtype: torch.dtype) -> torch.dtype | None:
-    choice = _traced_mode or choice
-    operand = None if choice == "eager" else operand_dtype(choice, device, dtype)
-    return None if isinstance(operand, str) else operand
-
-
-def cpu_kernels_run() -> bool:
-    """Says nothing of a problem: `fused_operand_dtype` does."""
-    return mode != "eager" and PACKAGES["cpu"] == CPU_PACKAGE and problem("cpu") is None
-
-
-def has_cpu_kernels(tensor: torch.Tensor) -> bool:
-    """For the helpers that have a kernel on the CPU only, where torch's own are slow, and no gradient."""
-    if not tensor.is_cpu or tensor.dtype != torch.float32 or torch.compiler.is_compiling():
-        return False
-    if PACKAGES["cpu"] != CPU_PACKAGE or modes.unserved((tensor,)):
-        return False
-    return fused_operand_dtype(mode, tensor.device, tensor.dtype) is not None

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from rnnlg_cuda.kernels.cpu.frozen import FORMATS, INPUT, STATE, Layout, Packed, cell_layouts, pack
+from rnnlg_cuda.kernels.cpu.frozen import FORMATS, Layout, cell_layouts, pack
 from rnnlg_cuda.ops import backends, modes, plans
 from rnnlg_cuda.ops.watching import Watch, can_watch, readable, watch
 
-__all__ = ["FORMATS", "INPUT", "STATE", "Frozen", "Layout", "Packed", "cell_layouts"]
+__all__ = ["FORMATS", "Frozen", "Layout", "cell_layouts"]
 
 Matrices = Sequence[tuple[int, str, Layout]]  # each one's place among a call's tensors, name and layout
 
@@ -85,16 +85,13 @@ class Frozen:
                 return None
         return found
 
-    def packed(self, matrices: Mapping[str, tuple[Tensor | None, Layout]]) -> Packed | None:
-        """The same, by name, for a caller that has no plan."""
-        given = {name: (weight, layout) for name, (weight, layout) in matrices.items() if weight is not None}
-        weights = [weight for weight, _ in given.values()]
-        if not (weights and weights[0].is_cpu and backends.is_native("cpu")):
-            return None
-        if plans.decide(weights, torch.float32, optional=True).route != "kernel":
-            return None
-        copies = self.copies_of(weights, [(i, name, given[name][1]) for i, name in enumerate(given)])
-        return None if copies is None else Packed(self.format, dict(zip(given, copies, strict=True)))
+    def pack_ahead(self, matrices: Mapping[str, tuple[Tensor | None, Layout]]) -> None:
+        """Saves the first call the work, if the CPU's kernels can run."""
+        weights = [weight for weight, _ in matrices.values()]
+        if not weights or weights[0] is None or not (weights[0].is_cpu and backends.is_native("cpu")):
+            return
+        if plans.decide(weights, torch.float32, optional=True).route == "kernel":
+            self.copies_of(weights, [(i, name, matrices[name][1]) for i, name in enumerate(matrices)])
 
     def _can_pack(self, tensors: Sequence[Any], matrices: Matrices) -> bool:
         """A kernel takes all of its matrices in one format, so one that cannot be watched decides for all."""

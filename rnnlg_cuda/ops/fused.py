@@ -27,7 +27,7 @@ from rnnlg_cuda.ops.arguments import (
     reshaped,
     shapes_of,
 )
-from rnnlg_cuda.ops.frozen import Frozen, Matrices
+from rnnlg_cuda.ops.frozen import Frozen, Layout, Matrices
 from rnnlg_cuda.ops.gradients import by_running_again
 from rnnlg_cuda.ops.launchers import Twin
 from rnnlg_cuda.ops.plans import Plan
@@ -84,18 +84,20 @@ class FusedOp:
         narrow = [(self.signature.Outputs._fields.index(name), dtype) for name in names]
         is_learnt = any([t is not None and t.requires_grad for t in inputs])  # noqa: C419
         keep = is_learnt and differentiable and torch.is_grad_enabled()
+        is_native = backends.is_native(lead.device.type)
+        if plan.route == "kernel":  # whose plan is kept for these strides
+            casts = [(i, to) for i, to in casts if inputs[i].dtype != to or not inputs[i].is_contiguous()]
 
         run: Any
         if plan.route == "plain":
-            run = partial(_through_torch, partial(self.twin, options=options), casts, narrow)
+            run = partial(_with_casts, partial(self._call_twin, options), casts, narrow)
+        elif is_native and self.twin.compiled and not torch.compiler.is_exporting():
+            plan = Plan(plan.route, f"the compiled cell of {self.name}, on the CPU")
+            run = partial(_with_casts, partial(self._call_compiled_cell, options), casts, narrow)
         elif plan.route == "operator":
-            run = partial(_through_torch, partial(self._call_operator, options, keep), casts, narrow)
+            run = partial(_with_casts, partial(self._call_operator, options, keep), casts, narrow)
         else:
-            casts = [(i, to) for i, to in casts if inputs[i].dtype != to or not inputs[i].is_contiguous()]
-            is_native = backends.is_native(lead.device.type)
             plan = select(self.twin, inputs._make(converted(inputs, casts)), options, keep, shapes)
-            layouts = getattr(plan.run, "layouts", {}).items()
-            places = [(inputs._fields.index(name), name + suffix, layout) for name, layout in layouts]
             run = _Launch(
                 plan.run,
                 self.twin,
@@ -103,26 +105,37 @@ class FusedOp:
                 shapes_of(inputs),
                 casts,
                 narrow,
-                matrices=[matrix for matrix in places if inputs[matrix[0]] is not None],
+                matrices=_matrices(getattr(plan.run, "layouts", {}), inputs, suffix),
                 workspace_size=plan.run.workspace_size(inputs, options) if keep else None,
                 is_native=is_native,
                 bfloat16_products=is_native and dtype == torch.bfloat16,
             ).run
-            if is_native:
-                return plan._replace(run=run)
-        return plan._replace(
-            run=run if shapes is None else partial(_by_views, run, shapes_of(inputs), shapes)
-        )
+        if shapes is not None and not (is_native and plan.route == "kernel"):
+            run = partial(_by_views, run, shapes_of(inputs), shapes)
+        return Plan(plan.route, plan.what, plan.reason, plan.operand, run)
 
-    def _call_operator(self, options: Any, keep: bool, tensors: MaybeTensors) -> MaybeTensors:
+    def _call_twin(self, options: Any, tensors: MaybeTensors, frozen: Frozen | None) -> MaybeTensors:
+        return self.twin(tensors, options)
+
+    def _call_compiled_cell(self, options: Any, tensors: MaybeTensors, frozen: Frozen | None) -> MaybeTensors:
+        assert self.twin.compiled is not None
+        return self.twin.compiled(self.signature.Inputs(*tensors), options, frozen)
+
+    def _call_operator(
+        self, options: Any, keep: bool, tensors: MaybeTensors, frozen: Frozen | None
+    ) -> MaybeTensors:
         *outputs, _workspace = self.operator(*tensors, *options, keep)
         return outputs
 
 
-def _through_torch(
+def _matrices(layouts: dict[str, Layout], inputs: Any, suffix: str) -> Matrices:
+    return [(inputs._fields.index(name), name + suffix, layout) for name, layout in layouts.items()]
+
+
+def _with_casts(
     function: Callable[..., Any], casts: Dtypes, narrow: Dtypes, tensors: MaybeTensors, frozen: Frozen | None
 ) -> MaybeTensors:
-    return converted(function(converted(tensors, casts)), narrow)
+    return converted(function(converted(tensors, casts), frozen), narrow)
 
 
 def _by_views(

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnlg_cuda.kernels.cpu import linear as launcher
 from rnnlg_cuda.ops import plans
-from rnnlg_cuda.ops.frozen import Packed
+from rnnlg_cuda.ops.frozen import Frozen, Layout
 from rnnlg_cuda.ops.watching import readable
 
 
@@ -24,8 +24,8 @@ class _Linear(torch.autograd.Function):
         return *launcher.backward(*ctx.saved_tensors, dout.contiguous()), dout.sum(dim=0)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor, packed: Packed | None = None) -> Tensor:
-    """x · weightᵀ + bias, for x (..., H). `packed` holds the frozen weight, for calls with no gradient."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor, frozen: Frozen | None = None) -> Tensor:
+    """x · weightᵀ + bias, for x (..., H). `frozen` has a copy, named "weight", for calls with no gradient."""
     V, H = weight.shape
     fits = x.shape[-1] == H and bias.shape == (V,) and x.dtype == weight.dtype == bias.dtype
     if not (fits and x.is_cpu and plans.use_cpu_kernel(weight, x, bias)):
@@ -33,8 +33,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, packed: Packed | None = None
     rows, bias = x.reshape(-1, H).contiguous(), bias.contiguous()
     if torch.is_grad_enabled():
         out = _Linear.apply(rows, weight.contiguous(), bias)
-    elif packed is None:
-        out = launcher.forward(rows, readable(weight).contiguous(), bias)
+    elif frozen is not None and (packed := frozen.copies_of([weight], [(0, "weight", Layout())])):
+        out = launcher.forward(rows, packed[0], bias, frozen.format)
     else:
-        out = launcher.forward(rows, *packed.matrices.values(), bias, packed.format)
+        out = launcher.forward(rows, readable(weight).contiguous(), bias)
     return out.view(*x.shape[:-1], V)

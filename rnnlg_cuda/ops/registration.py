@@ -55,8 +55,9 @@ class _Operation:
 
     def _workspace(self, inputs: Any, options: Any, keep: bool) -> Tensor:
         # Zeroed because here it is an output, and an operator's outputs must be repeatable.
-        module = backends.launcher(inputs[0].device.type, self.name)
-        size = module.workspace_size(inputs, options) if keep else 0
+        device_type, size = inputs[0].device.type, 0
+        if keep and not (self.twin.compiled and backends.is_native(device_type)):
+            size = backends.launcher(device_type, self.name).workspace_size(inputs, options)
         return inputs[0].new_zeros(size, dtype=torch.float32)
 
     def forward(self, *values: Any) -> tuple[Tensor, ...]:

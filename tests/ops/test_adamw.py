@@ -40,3 +40,15 @@ def test_the_reference_is_torchs_adamw():
         torch.nn.utils.clip_grad_norm_([theirs], reference.MAX_NORM)
         optimiser.step()
     assert_close(theirs, weights[0], 1e-7)
+
+
+def test_without_torchs_private_kernels_the_steps_are_the_same(monkeypatch):
+    gradients, found = torch.randn(3, 2, 9, dtype=torch.float64) * 5, []
+    for missing in (None, "torch has none"):
+        monkeypatch.setattr("rnnlg_cuda.ops.adamw.lacking", lambda group, missing=missing: missing)
+        optimiser = AdamW([torch.ones(9, dtype=torch.float64) for _ in range(2)], 0.1)
+        optimiser.rate.fill_(0.05)
+        for pair in gradients:
+            optimiser.step(list(pair))
+        found.append(torch.stack(optimiser.parameters))
+    assert_close(*found, 1e-5)

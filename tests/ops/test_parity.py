@@ -14,8 +14,10 @@ OPERATIONS = list(problems.MAKERS)
 def test_results_and_gradients_equal_the_reference(backend, operation):
     sizes = {"steps": 4, "rows": 3, "width": 20} if backend.slow else {}
     results = parity.fused_op(operation).signature.Outputs._fields
+    compiles_each_size = (backend.name, operation) == ("cpu", "attention_decoder")
+    examples = settings().max_examples
 
-    @settings(max_examples=settings().max_examples // 2 if backend.slow else settings().max_examples * 2)
+    @settings(max_examples=examples // 2 if backend.slow or compiles_each_size else examples * 2)
     @given(problems.strategy(operation, **sizes), st.data())
     def holds(problem, data):
         frozen = data.draw(st.frozensets(st.sampled_from(problem.differentiable())), label="frozen")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import rnnlg_cuda.nn  # noqa: F401  # which gives the attention decoder its compiled cell
 from rnnlg_cuda import ops
 from rnnlg_cuda.kernels.signatures.recurrence import GATES
 from rnnlg_cuda.ops.fused import FusedOp

@@ -67,7 +67,7 @@ class BuiltIn:
             [t.dtype for t in (*given.tensors, *own)],
             given.xs,
             given.states,
-            len(shapes),
+            max(i + 1 for i, names in enumerate(letters) if names),  # any after those are weights
             is_widened(given.tensors[given.xs : first], autocast),
             [i for i in range(first, len(shapes)) if letters[i]],
             constant=[i for i, t in enumerate(own, len(shapes)) if not isinstance(t, Parameter)],

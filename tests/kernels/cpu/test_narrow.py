@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.measure import threads
-from rnnlg_cuda.ops.frozen import Frozen, Layout
+from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.linear import linear
 from rnnlg_cuda.reference import narrow
 from tests.support import parity, problems
@@ -19,7 +19,7 @@ SIZES = st.integers(1, 8) | st.integers(1, 210), st.integers(1, 150), st.integer
 
 @torch.no_grad()
 def product(x, weight, bias, weights):
-    return linear(x, weight, bias, Frozen(weights).packed({"weight": (weight, Layout())}))
+    return linear(x, weight, bias, Frozen(weights))
 
 
 def operands(N, H, V):

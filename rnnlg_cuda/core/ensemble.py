@@ -32,7 +32,9 @@ class Ensemble:
     ) -> None:
         self.members = members
         starts = [
-            member.start_search(_bucketed(member.inputs(conditions), member.RAGGED) | member.latents(seeds))
+            member.start_search(
+                _bucketed(member.search_inputs(conditions), member.RAGGED) | member.latents(seeds)
+            )
             for member in members
         ]
         self.state = tuple(tensor for state, _ in starts for tensor in state)

@@ -82,6 +82,10 @@ class TokenGenerator(Freezable, TokenNetwork):
     def _matrices(self) -> Matrices:
         return {"weight": (self.output_layer()[0], Layout())}
 
+    def search_inputs(self, conditions: Sequence[Any]) -> Inputs:
+        """As `start_search` takes them."""
+        return self.inputs(conditions)
+
     def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         """The state and the context as `step` takes them."""
         return self.start(inputs)

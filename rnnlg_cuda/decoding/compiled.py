@@ -47,13 +47,19 @@ class _Banning(Pure):
         return Description([], self.constraint.key, ["B"] * (1 + self.count - fixed), ["B"] * fixed)
 
 
+def search(problem: Problem) -> Outcome | None:
+    """None if the step is not compiled, or met a fault."""
+    run = plan(problem).run
+    return run and run()
+
+
 def plan(problem: Problem) -> Plan:
-    """Its `run`, if it has one, gives the outcome; or None if the step met a fault."""
     constraint, tensors = problem.constraint, [problem.start, *problem.state, *problem.context]
-    if not all(tensor.is_cpu for tensor in tensors) or not backends.is_native("cpu"):
-        return _plain("it is not on the CPU")
-    if any(tensor.dtype == torch.float64 for tensor in tensors) or problem.start.is_floating_point():
-        return _plain("its tensors are float64, or its tokens are floats")
+    for tensor in tensors:
+        if not tensor.is_cpu or tensor.dtype == torch.float64 or not modes.is_dense(tensor):
+            return _plain("one of its tensors is not on the CPU, or is float64 or sparse")
+    if problem.start.is_floating_point() or not backends.is_native("cpu"):
+        return _plain("its tokens are floats, or the CPU's kernels are not in use")
     decided = plans.decide([t for t in tensors if t.numel()], torch.float32, optional=True)
     if decided.route != "kernel":
         return _plain(decided.reason)
@@ -84,15 +90,11 @@ def _plain(reason: str) -> Plan:
 
 def _traced(step: Any, start: Tensor, state: Tensors, context: Tensors) -> Traced | str:
     description = step.described() if isinstance(step, Pure) and not modes.global_hooks() else None
-    found = (
-        traced(step, start, state, context)
-        if description is None
-        else pure(step, description, start, state, context)
-    )
-    if not isinstance(found, str) and not all(
-        (t.is_cpu and t.dtype != torch.float64) or not t.dim() for t in found.tensors
-    ):
-        return "it reads a tensor that is float64, or not on the CPU"
+    if description is not None:
+        return pure(step, description, start, state, context)
+    found = traced(step, start, state, context)
+    if not isinstance(found, str) and not all(t.is_cpu for t in found.tensors):
+        return "it reads a tensor that is not on the CPU"
     return found
 
 

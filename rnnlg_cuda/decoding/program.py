@@ -34,6 +34,10 @@ class Program:
     """The step's x is the tokens, and so is the first tensor of its state, which it passes on unread."""
 
     def __init__(self, step: Step, device_type: str = "cpu") -> None:
+        if any(
+            dtype == torch.float64 and shape for dtype, shape in zip(step.dtypes, step.shapes, strict=True)
+        ):
+            raise Refusal("it reads a float64 tensor", "use float32")
         if step.shapes[0] != (BATCH,):
             raise Refusal(BY_THE_BATCH)
         lowered = bind(step._replace(constant=range(len(step.shapes))))
@@ -136,9 +140,7 @@ class Program:
         addresses = [readable(tensor).data_ptr() for tensor in inputs]
         formats = [packed[x.args[1]][1] if x.args[1] in packed else 0 for x in self._plan.products]
         state = self._inputs.state(tensors)[1 : len(self._lowered.template.state)]
-        return search.Step(
-            self.layout(sizes), [t.contiguous() for t in state], inputs, addresses, formats, self._by_token
-        )
+        return search.Step(self.layout(sizes), state, inputs, addresses, formats, self._by_token)
 
     def _frozen_weights(
         self, tensors: Sequence[Tensor]

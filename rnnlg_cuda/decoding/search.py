@@ -37,19 +37,23 @@ def problem_of(
     rules = constraint.start(device, max_length) if constraint and B else ()
     if rules and len(rules[0]) != B:
         raise ValueError(f"the constraint is for {len(rules[0])} inputs, and there are {B}")
-    first = torch.as_tensor(start, device=device).expand(B)
+    first = (
+        torch.full((B,), start, device=device)
+        if isinstance(start, int)
+        else torch.as_tensor(start, device=device).expand(B)
+    )
     end = None if end is None else operator.index(end)
     room = max_length - (end is not None)
     return Problem(step, first, state, context, constraint, rules, selection, end, max_length, room)
 
 
-@torch.no_grad()
 def run(problem: Problem, cuda_graph: bool | Kept) -> Outcome:
     if not len(problem.start):
         return Outcome([], problem.state)
-    plan = modes.out_of_dynamos_sight(compiled.plan, problem)
-    # After a fault, such as an index out of range, the plain search raises what the step itself would.
-    outcome = (plan.run and plan.run()) or plain.search(problem, cuda_graph)
+    with torch.no_grad():
+        outcome = modes.out_of_dynamos_sight(compiled.search, problem)
+        # After a fault, such as an index out of range, the plain search raises what the step itself would.
+        outcome = outcome or plain.search(problem, cuda_graph)
     checked(outcome.sentences)
     return outcome
 

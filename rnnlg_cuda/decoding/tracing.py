@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
+from itertools import count
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ from rnnlg_cuda.decoding.constraints import Tensors
 from rnnlg_cuda.decoding.outline import outline
 from rnnlg_cuda.decoding.problem import Step
 from rnnlg_cuda.decoding.program import BY_THE_BATCH, Program
-from rnnlg_cuda.scan.arguments import describe
+from rnnlg_cuda.scan.arguments import Arguments, describe
 from rnnlg_cuda.scan.compiler import RESTLESS, Compiler
 from rnnlg_cuda.scan.sizes import BATCH, Values
 
@@ -61,24 +62,33 @@ def _refusals(key: Hashable) -> list[str]:
     return []
 
 
+@lru_cache(1024)
+def _stand_ins(rows: tuple[tuple[torch.Size, torch.dtype], ...], states: int, least: int) -> Arguments:
+    """A step's arguments, with no memory behind them. Their number of rows is no other size of theirs."""
+    taken = {size for shape, _ in rows for size in shape}
+    N = next(size for size in count(least) if size not in taken)
+    x, tokens, *others = (
+        torch.zeros((), dtype=dtype, device="cpu").expand(N, *shape)
+        for shape, dtype in (*[((), torch.int64)] * 2, *rows)
+    )
+    return describe(None, x[None], (tokens, tuple(others[:states])), tuple(others[states:]), 0, 1)
+
+
 _ignores_the_count: WeakKeyDictionary[Program, bool] = WeakKeyDictionary()
 
 
 def traced(step: Step, start: Tensor, state: Tensors, context: Tensors) -> Traced | str:
     """Or why the step is not compiled."""
     compiler, cell, autocast = _compiler(_kind_of(step)), AsCell(step), torch.is_autocast_enabled("cpu")
-    taken = {size for tensor in (*state, *context) for size in tensor.shape[1:]}
+    rows = tuple([(tensor.shape[1:], tensor.dtype) for tensor in (*state, *context)])
 
     def find(least: int) -> Any:
-        N = next(size for size in range(least, least + len(taken) + 1) if size not in taken)
-        (tokens,), old, others = (
-            tuple([t[:1].expand(N, *t.shape[1:]) for t in part]) for part in ((start,), state, context)
-        )
-        given = describe(cell, tokens[None], (tokens[:], old), others, 0, 1)
+        given = _stand_ins(rows, len(state), least)
+        given = given._replace(scope=given.scope | {"cell": cell})
         found = compiler.find(given, autocast)
         if isinstance(found, str) and found != str(RESTLESS):
             # After a refusal the compiler pauses, even for other steps of this code. Each gets one try.
-            key = outline(step), least, *[(t.dtype, t.dim()) for t in (*state, *context)]
+            key = outline(step), least, *[(len(shape), dtype) for shape, dtype in rows]
             if not (refusals := _refusals(key)):
                 if not isinstance(found := compiler.find(given, autocast, patient=True), str):
                     return found

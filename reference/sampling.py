@@ -10,7 +10,8 @@ from rnnlg_cuda.reference.functions import Array, log_softmax
 
 def draw(log_p: Array, uniform: float, temperature: float, top_k: int, top_p: float) -> int:
     """The token in whose share 1 - uniform falls. The shares lie in the order of the tokens, or with top-k
-    from the likeliest down. A banned token has the log probability -inf."""
+    from the likeliest down, where equal ones may come in any order.
+    A banned token has the log probability -inf."""
     tokens = np.arange(len(log_p))
     if 0 < top_k < len(log_p):
         tokens = np.argsort(-log_p, kind="stable")[:top_k]

@@ -19,7 +19,7 @@ class Sampler {
   public:
     Sampler(Scratch& scratch, Sampling settings, int64_t V)
         : settings(settings), V(V), k(settings.top_k < V ? settings.top_k : 0), shares(scratch.take(padded(V))),
-          candidates(scratch.take<Candidate>(2 * k + LANES)) {}
+          candidates(scratch.take<Candidate>(k ? std::max(V, 2 * k + 2 + LANES) : 0)) {}
 
     // `banned` (see `unless_banned`) and `allowed(token)` count only if the row is `restricted`.
     template <class Allowed>
@@ -45,11 +45,11 @@ class Sampler {
     struct Candidate {
         float logit;
         std::int32_t token;
-        bool operator<(const Candidate& other) const { return logit > other.logit || (logit == other.logit && token < other.token); }
+        bool operator<(const Candidate& other) const { return logit > other.logit; }
     };
 
-    // Sorts up to k of the likeliest allowed tokens into `candidates`. Each time that those fill up, the k best
-    // stay, and set the bar for the tokens that follow.
+    // Sorts up to k of the likeliest allowed tokens into `candidates`. Each time that those fill up, the best stay
+    // and set the bar for the tokens that follow. One more than k is kept, to see a tie for the last place.
     template <class Allowed>
     int64_t likeliest(const float* logits, const float* banned, Allowed allowed) const {
         int64_t count = 0;
@@ -57,12 +57,25 @@ class Sampler {
         for (int64_t j = 0; j < V; j += LANES) {
             for (unsigned lanes = not_at_most(unless_banned(logits, banned, j, V), splat(bar)); lanes; lanes &= lanes - 1)
                 if (const std::int32_t token = j + __builtin_ctz(lanes); allowed(token)) candidates[count++] = {logits[token], token};
-            if (count < 2 * k) continue;
-            std::nth_element(candidates, candidates + k - 1, candidates + count);
-            count = k, bar = candidates[k - 1].logit;
+            if (count < 2 * k + 2) continue;
+            std::nth_element(candidates, candidates + k, candidates + count);
+            count = k + 1, bar = candidates[k].logit;
         }
         std::sort(candidates, candidates + count);
+        Candidate* const last = candidates + std::min(count, k + 1);
+        if (std::adjacent_find(candidates, last, [](Candidate a, Candidate b) { return a.logit == b.logit; }) != last) {
+            for (std::int32_t token = 0; token < V; ++token)
+                candidates[token] = {allowed(token) && !(banned && banned[token] != 0) ? logits[token] : -INFINITY, token};
+            order_as_torch();
+        }
         return std::min(count, k);
+    }
+
+    // `torch.topk` leaves equal values in the order that these algorithms do, and a seed's samples depend on it.
+    void order_as_torch() const {
+        if (64 * k <= V) return std::partial_sort(candidates, candidates + k, candidates + V);
+        std::nth_element(candidates, candidates + k - 1, candidates + V);
+        std::sort(candidates, candidates + k - 1);
     }
 
     // From logits to shares, the largest of which is 1. False if all are -inf.

@@ -11,7 +11,7 @@ from torch import Tensor
 from rnnlg_cuda.decoding.constraints import PureConstraint, SlotComplete, Tensors
 from rnnlg_cuda.decoding.facts import FactComplete
 from rnnlg_cuda.decoding.hypotheses import Sentence
-from rnnlg_cuda.decoding.problem import Outcome, Problem
+from rnnlg_cuda.decoding.problem import Outcome, Problem, Uncompiled
 from rnnlg_cuda.decoding.pure import Description, Pure, pure
 from rnnlg_cuda.decoding.selection import Beam
 from rnnlg_cuda.decoding.tracing import Traced, traced
@@ -55,6 +55,8 @@ def search(problem: Problem) -> Outcome | None:
 
 def plan(problem: Problem) -> Plan:
     constraint, tensors = problem.constraint, [problem.start, *problem.state, *problem.context]
+    if isinstance(problem.step, Uncompiled):
+        return _plain("its step is written in Python")
     for tensor in tensors:
         if not tensor.is_cpu or tensor.dtype == torch.float64 or not modes.is_dense(tensor):
             return _plain("one of its tensors is not on the CPU, or is float64 or sparse")

@@ -1,7 +1,7 @@
 """One search, as both the compiled and the plain loop take it."""
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,6 +12,15 @@ from rnnlg_cuda.decoding.selection import Beam, Draws
 
 Logits = Tensor | Tensors  # (N,V), or parts of it that lie side by side
 Step = Callable[..., tuple[Logits, Tensors]]
+
+
+class Uncompiled(NamedTuple):
+    """A step that is known not to compile, so that no time is spent on finding out."""
+
+    step: Step
+
+    def __call__(self, *arguments: Any) -> tuple[Logits, Tensors]:
+        return self.step(*arguments)
 
 
 class Kept(NamedTuple):

@@ -96,8 +96,9 @@ class Draws(NamedTuple):
         allowed = logits.log_softmax(1, torch.float32)
         if banned is not None:
             allowed = allowed.masked_fill(banned, -math.inf)
-        words = _likeliest(allowed, self.top_k) if 0 < self.top_k < allowed.shape[1] else None
-        tempered = allowed if words is None else allowed.gather(1, words)
+        tempered, words = (
+            allowed.topk(self.top_k, 1) if 0 < self.top_k < allowed.shape[1] else (allowed, None)
+        )
         if self.temperature != 1:
             tempered = (tempered - tempered.amax(1, keepdim=True)) / _within_float32(self.temperature)
         shares = tempered.softmax(1)
@@ -134,13 +135,6 @@ class Draws(NamedTuple):
 
 def _within_float32(number: float) -> float:
     return min(max(number, 1e-37), 1e37)
-
-
-def _likeliest(log_probabilities: Tensor, k: int) -> Tensor:
-    """Of equal ones the earlier token comes first, which `topk` alone does not promise."""
-    V = log_probabilities.shape[1]
-    costs = log_probabilities.abs().view(torch.int32).long()  # as bits, which are in the same order
-    return (costs * V + torch.arange(V, device=costs.device)).topk(k, dim=1, largest=False).indices
 
 
 def _nucleus(shares: Tensor, top_p: float) -> Tensor:

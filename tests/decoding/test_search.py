@@ -16,7 +16,7 @@ from rnnlg_cuda.decoding import SlotComplete, beam_search, sample, stream
 from rnnlg_cuda.reference import beam_search as reference
 from rnnlg_cuda.reference import sampling
 from rnnlg_cuda.reference.functions import log_softmax
-from tests.support.searching import as_one_kernel, plainly
+from tests.support.searching import as_one_kernel, assert_paths_agree, plainly
 
 END, INPUTS = 1, 30
 
@@ -167,7 +167,7 @@ def test_samples_depend_on_their_own_seed_only(path):
 @settings(max_examples=100)
 def test_every_draw_equals_the_reference(path, V, end, temperature, top_k, top_p, owed, ties, seed):
     model, owed = Trigram(V, seed), None if end is None else owed
-    if ties:
+    if ties and not 0 < top_k < V:  # torch's own order then decides
         model.tensor[:] = torch.from_numpy(model.table.round(out=model.table))
     shaping = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     constraint = None if owed is None else SlotComplete([owed] * 2, [0, 2], V, END)
@@ -188,6 +188,26 @@ def test_every_draw_equals_the_reference(path, V, end, temperature, top_k, top_p
         assert [h.score * n for h, n in zip(found[which], lengths, strict=True)] == pytest.approx(
             [p for _, p in expected], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("top_k", [1, 3, 40])
+def test_ties_among_the_top_k_fall_as_in_the_plain_search(top_k):
+    table = torch.randn(200, 200, generator=torch.Generator().manual_seed(0)).round()
+    options = {
+        "start": 0,
+        "end": END,
+        "seeds": [0],
+        "draws": 9,
+        "top_k": top_k,
+        "max_length": 9,
+        "distinct": False,
+    }
+    constraint = SlotComplete([{}], range(5, 60), 200, END)
+    assert_paths_agree(
+        lambda: sample(
+            lambda tokens, state: (table[tokens], state), (torch.zeros(1),), constraint=constraint, **options
+        )
+    )
 
 
 def test_a_seed_gives_the_samples_of_the_first_release(path):

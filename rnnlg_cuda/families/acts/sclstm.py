@@ -45,7 +45,7 @@ class ScLstm(ActGenerator):
         return ops.gate_cost(unrolled.trace, batch.inputs["d0"], batch.lengths)
 
     def search_inputs(self, conditions: Sequence[Meaning]) -> Inputs:
-        """On a CPU, d0 (B,S) holds only each act's own features, whose ids come with it."""
+        """On a CPU, d0 (B,S) holds only each act's own features, whose `ids` come with it."""
         if self.words.device.type != "cpu":
             return self.inputs(conditions)
         own = [sorted(set(meaning.features)) for meaning in conditions]
@@ -55,12 +55,12 @@ class ScLstm(ActGenerator):
         )
         d0 = np.array([[1] * len(row) + [0] * (S - len(row)) for row in own], np.float32)
         types, features = torch.from_numpy(ids[:, 0]), torch.from_numpy(ids[:, 1:])
-        return {"type": types, "features": features, "d0": torch.from_numpy(d0).to(self.words.dtype)}
+        return {"type": types, "ids": features, "d0": torch.from_numpy(d0).to(self.words.dtype)}
 
     def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         """The context gains the weights of those features, (B,S,·)."""
         state, context = self.start(inputs)
-        if (features := inputs.get("features")) is None:
+        if (features := inputs.get("ids")) is None:
             return state, context
         layer = self.layer
         tables: list[Any] = [layer.weight_ir, layer.weight_hr, layer.weight_dc.T]

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from rnnlg_cuda.core.run_format import checking
 from rnnlg_cuda.core.system import Baseline
+from rnnlg_cuda.decoding.problem import Uncompiled
 from rnnlg_cuda.families.lm.family import FAMILY
 from rnnlg_cuda.families.lm.generation import continued
 from rnnlg_cuda.options import Decoding
@@ -88,10 +89,10 @@ class _After:
 
     def __init__(self, model: NgramLm, read: Sequence[Ids]) -> None:
         size = model.order - 1
-        self._model, self.context = model, tuple[Tensor, ...]()
+        self._model, self.context, self.step = model, tuple[Tensor, ...](), Uncompiled(self._step)
         self.state: tuple[Tensor, ...] = (torch.tensor([(*[EOS] * size, *ids)[-size:] for ids in read]),)
 
-    def step(
+    def _step(
         self, words: Tensor, state: tuple[Tensor, ...], *context: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         last = torch.cat([state[0][:, 1:], words[:, None]], dim=1)

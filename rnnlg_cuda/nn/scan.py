@@ -18,7 +18,7 @@ from rnnlg_cuda.scan.arguments import Arguments, describe
 from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.execution import fused, stopping
 from rnnlg_cuda.scan.execution.replay import replay_of
-from rnnlg_cuda.scan.explain import explain
+from rnnlg_cuda.scan.explain import schedule
 
 
 class Scan(Freezable):
@@ -100,7 +100,10 @@ class Scan(Freezable):
             return f"A Python loop, because {plan.reason}"
         found = self._compiler.find(given, loop.is_autocast(given.tensors[0]), patient=True)
         cause = found if isinstance(found, str) else fused.obstacle(found, given, loop.Order(given.T))
-        return f"A Python loop, because {cause}" if cause or isinstance(found, str) else explain(found.kernel)
+        if cause or isinstance(found, str):
+            return f"A Python loop, because {cause}"
+        kernel = found.kernel
+        return "\n".join([*schedule(kernel.plan, kernel.lowered), f"Source: {kernel.path}"])
 
     def _scope(self, x: Any, state: Any, context: Any, steps: int | None, until: Any) -> dict[str, Any]:
         """The cell that is compiled and its arguments, with x as (T,B,·)."""
@@ -225,7 +228,7 @@ def initial_state(cell: Any, x: Any) -> Any:
     if not isinstance(cell, torch.nn.RNNCellBase):
         raise TypeError("pass a state, or give the cell a method initial_state(x) that makes one")
     zeros = x.new_zeros(x.shape[0], cell.hidden_size)
-    return (zeros, zeros) if cell.weight_hh.shape[0] == 4 * cell.hidden_size else zeros
+    return (zeros, zeros.clone()) if cell.weight_hh.shape[0] == 4 * cell.hidden_size else zeros
 
 
 def _turned(tree: Any) -> Any:

@@ -7,13 +7,13 @@ from rnnlg_cuda.kernels.signatures.scan import KEPT, STATE
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
 from rnnlg_cuda.scan.graph import nodes as g
-from rnnlg_cuda.scan.graph.lower import name_of
-from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.graph.lower import Lowered, name_of
 from rnnlg_cuda.scan.planning.plan import Plan, Stage
 
 
 def _counted(names: Iterable[str]) -> str:
-    return ", ".join(name + f" ×{count}" * (count > 1) for name, count in Counter(names).items()) or "nothing"
+    counted = [f"{name} ×{count}" if count > 1 else name for name, count in Counter(names).items()]
+    return ", ".join(counted) or "nothing"
 
 
 def _product(x: g.Node) -> str:
@@ -34,20 +34,16 @@ def _stages(plan: Plan, stages: list[Stage], recurrent: range) -> Iterator[str]:
             yield f"  {label:2} loop over {shape}: {_counted(work or ['copy'])}{note}"
 
 
-def explain(kernel: Kernel) -> str:
-    plan, lowered = kernel.plan, kernel.lowered
+def schedule(plan: Plan, lowered: Lowered) -> Iterator[str]:
     hoisted = [_product(x) for x in g.ordered(plan.results) if x.op == "product" and x.kind != STATE]
     draws = [f"a draw from {step.op}" for step in lowered.each_step if step.op != "scalar"]
     late = [_product(plan.products[n]) for n in plan.forward[plan.recurrent[0].stop :] if isinstance(n, int)]
-    lines = [
-        f"Once a call: {_counted(name_of(step) for step in lowered.once if step.op != 'scalar')}",
-        f"Ahead of the loop: {_counted([*hoisted, *draws])}",
-        *[f"After the loop: {_counted(late)}"] * bool(late),
-        "Each step, forward:",
-        *_stages(plan, plan.forward, plan.recurrent[0]),
-        "Each step, backward:",
-        *_stages(plan, plan.backward, plan.recurrent[1]),
-        f"Floats kept for each token: {text.total(plan.widths[KEPT])}",
-        f"Source: {kernel.path}",
-    ]
-    return "\n".join(lines)
+    yield f"Once a call: {_counted(name_of(step) for step in lowered.once if step.op != 'scalar')}"
+    yield f"Ahead of the loop: {_counted([*hoisted, *draws])}"
+    if late:
+        yield f"After the loop: {_counted(late)}"
+    yield "Each step, forward:"
+    yield from _stages(plan, plan.forward, plan.recurrent[0])
+    yield "Each step, backward:"
+    yield from _stages(plan, plan.backward, plan.recurrent[1])
+    yield f"Floats kept for each token: {text.total(plan.widths[KEPT])}"

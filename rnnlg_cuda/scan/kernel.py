@@ -1,22 +1,21 @@
 """A planned cell on one kind of device, as a differentiable function of its graph's inputs."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.kernels.cpu import workspaces
 from rnnlg_cuda.kernels.signatures.scan import TOKEN, Call, Layout
-from rnnlg_cuda.ops import backends, modes
+from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.torch_private import assert_async
-from rnnlg_cuda.scan import loop
+from rnnlg_cuda.scan import explain, loop, stages
 from rnnlg_cuda.scan.emitters import cpp, cuda
+from rnnlg_cuda.scan.execution import autograd
 from rnnlg_cuda.scan.execution.frozen import PackedWeights
 from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
-from rnnlg_cuda.scan.execution.recompute import Chunks, chunk_length
 from rnnlg_cuda.scan.frontend.record import DRAWS
 from rnnlg_cuda.scan.frontend.step import Step, as_floats
 from rnnlg_cuda.scan.graph.binding import bind
@@ -42,7 +41,7 @@ def _excess(plan: Plan) -> list[tuple[int, int]]:
         for n in nests
         if not n.is_a_matrix_product()
     ]
-    return products and products + others
+    return products + others if products else []
 
 
 class Kernel:
@@ -59,17 +58,15 @@ class Kernel:
         except RecursionError:
             raise Refusal("it has too long a chain of operations") from None
         verify_plan(self.plan)
+        stages.show("The plan", explain.schedule(self.plan, self.lowered))
         self.source = EMITTERS[self.launcher.LANGUAGE](self.plan)
+        stages.show("The source", [self.source])
         self.path = self.launcher.prepare(self.source)
-        self.reached, self.differentiable = cache(self.plan.reached), cache(self.plan.differentiable)
+        self.constant_results, self.gradients_due = cache(self._constant_results), cache(self._gradients_due)
         self._ahead = [x for x in self.plan.inputs if x not in self.graph.sources]
         self._masked = any(x.kind == TOKEN for x in self._ahead)
         self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
         self._excess = _excess(self.plan)
-        constants = all(o.op in ("constant", "scalar") for o in self.lowered.once)
-        self.is_all_there_is = constants and not (
-            self.lowered.each_step or self._ahead or self.graph.faults or self.graph.conditions
-        )
         self._layouts: dict[tuple[int, ...], Layout] = {}
 
     def layout(self, sizes: Values) -> Layout:
@@ -77,6 +74,13 @@ class Kernel:
         if key not in self._layouts:
             self._layouts[key] = self.plan.layout(self.source, sizes)
         return self._layouts[key]
+
+    def needs_only_a_launch(self) -> bool:
+        """Whether a call has no work for PyTorch, before the kernel or after it."""
+        computed = [o for o in self.lowered.once if o.op not in ("constant", "scalar")]
+        return not (
+            computed or self.lowered.each_step or self._ahead or self.graph.faults or self.graph.conditions
+        )
 
     def work(self, sizes: Values) -> int:
         """Roughly, in multiply-adds, what one row's step takes."""
@@ -144,8 +148,22 @@ class Kernel:
         """The outputs, and then the last state, as the kernel holds them."""
         tensors = (*call.state, *call.inputs)
         if torch.is_grad_enabled() and any([t.requires_grad for t in tensors]):  # noqa: C419
-            return _Function.apply(self, sizes, *call[:4], *tensors)
+            return autograd.launched(self, call, sizes)
         return self.launcher.forward(self.layout(sizes), call, None)
+
+    def _constant_results(self, wanted: Sequence[bool], has_lengths: bool) -> list[int]:
+        """Those with no gradient, if of the first state and the inputs the `wanted` ones have one."""
+        learnt, outputs = list(self.plan.differentiable(wanted)), len(self.graph.outputs)
+        for i in range(len(self.graph.state)):  # a row of no steps passes its state through
+            learnt[outputs + i] |= has_lengths and wanted[i]
+        return [number for number, is_learnt in enumerate(learnt) if not is_learnt]
+
+    def _gradients_due(self, wanted: Sequence[bool], used: Sequence[bool], has_lengths: bool) -> list[bool]:
+        """What only an unused result needs gets no gradient, and not one of zeros, just as in the loop."""
+        reached, outputs = list(self.plan.reached(used)), len(self.graph.outputs)
+        for i in range(len(self.graph.state)):
+            reached[i] |= has_lengths and used[outputs + i]
+        return [is_wanted and is_reached for is_wanted, is_reached in zip(wanted, reached, strict=True)]
 
     def check(self, results: Sequence[Tensor]) -> None:
         """Raises what the loop would have, such as for an index out of range."""
@@ -192,54 +210,3 @@ class Kernel:
             torch.autograd.grad(ends, wanted, seeds, create_graph=torch.is_grad_enabled(), allow_unused=True)
         )
         return [next(found) if need else None for need in needs]
-
-
-def _workspace(size: int, like: Tensor) -> Tensor:
-    return workspaces.take(size) if like.is_cpu else like.new_empty(size, dtype=torch.float32)
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, kernel: Kernel, sizes: Values, T: int, reverse: bool, *tensors: Any) -> Any:
-        split = 2 + kernel.plan.slots.states
-        call = Call(T, reverse, tensors[0], tensors[1], tensors[2:split], tensors[split:])
-        layout, B, wanted = kernel.layout(sizes), len(call.state[0]), ctx.needs_input_grad[6:]
-        length = chunk_length(layout, T, B)
-        if length < T:
-            results, kept = Chunks(kernel.launcher, layout, call, length).forward()
-        else:
-            kept = [_workspace(kernel.launcher.workspace_size(layout, T, B), call.state[0])]
-            results = kernel.launcher.forward(layout, call, kept[0])
-        ctx.settings = kernel, sizes, T, reverse, length, len(kept)
-        ctx.save_for_backward(*kept, *tensors)
-        ctx.set_materialize_grads(False)
-        # A row of no steps passes its state through.
-        passed = (False,) * len(kernel.graph.outputs) + (
-            wanted if call.lengths is not None else (False,) * split
-        )
-        flags = zip(results, kernel.differentiable(wanted), passed, strict=False)
-        ctx.mark_non_differentiable(*[y for y, learnt, through in flags if not (learnt or through)])
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        (kernel, sizes, T, reverse, length, count), saved = ctx.settings, ctx.saved_tensors
-        kept, (lengths, resets, *tensors) = saved[:count], saved[count:]
-        states, needs = kernel.plan.slots.states, ctx.needs_input_grad[6:]
-        call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:])
-        if torch.is_grad_enabled() or modes.unserved_backward(grads):
-            return *[None] * 6, *kernel.twin_gradients(call, sizes, grads, needs)
-        # What only an unused result needs gets no gradient, and not one of zeros, just as in the loop.
-        reached = kernel.reached(tuple([d is not None for d in grads]))
-        needs = [need and is_reached for need, is_reached in zip(needs, reached, strict=True)]
-        given = [d if d is None else d.contiguous() for d in grads]
-        if length < T:
-            chunks = Chunks(kernel.launcher, kernel.layout(sizes), call, length)
-            found = chunks.backward(kept, given, needs[states:], partial(_workspace, like=kept[0]))
-        else:
-            found = kernel.launcher.backward(kernel.layout(sizes), call, kept[0], given, needs[states:])
-        passed = [lengths is not None and d is not None for d in grads[-states:]]  # by a row of no steps
-        return *[None] * 6, *[
-            d if need or through else None
-            for d, need, through in zip(found, needs, passed + [False] * len(call.inputs), strict=True)
-        ]

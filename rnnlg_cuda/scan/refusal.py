@@ -13,7 +13,7 @@ class Origin(NamedTuple):
 
     def place(self) -> str:
         source = linecache.getline(self.file, self.line).strip()
-        return f"{self.file}:{self.line}" + f", `{source}`" * bool(source)
+        return f"{self.file}:{self.line}, `{source}`" if source else f"{self.file}:{self.line}"
 
 
 class Refusal(Exception):

@@ -37,4 +37,4 @@ def text(size: int) -> str:
         while size and size % symbol == 0:
             size //= symbol
             factors.append(f"S{number}")
-    return " * ".join([str(size)] * (size != 1 or not factors) + factors)
+    return " * ".join(factors if size == 1 and factors else [str(size), *factors])

@@ -149,6 +149,7 @@ def from_outline(outlined: Any, tensors: Iterator[Any]) -> Any:
 def described(tree: Any) -> str:
     if (keys := _keys(tree)) is None:
         return f"Tensor{list(tree.shape)}" if isinstance(tree, Tensor) else type(tree).__name__
-    named = not isinstance(tree, tuple | list)
-    parts = ", ".join([f"{key}=" * named + described(_part(tree, key)) for key in keys])
-    return f"{type(tree).__name__ * named}({parts})"
+    if isinstance(tree, tuple | list):
+        return f"({', '.join([described(part) for part in tree])})"
+    parts = ", ".join([f"{key}={described(_part(tree, key))}" for key in keys])
+    return f"{type(tree).__name__}({parts})"

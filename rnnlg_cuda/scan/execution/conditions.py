@@ -35,7 +35,7 @@ def settled(
         if before is not None:
             generator.set_state(before)
         try:
-            results = run([path] * (len(paths) > 1))
+            results = run([path] if len(paths) > 1 else [])
         except (IndexError, RuntimeError) as error:  # the work ahead of the loop is done for every path
             if len(paths) == 1 or isinstance(error, BackendError):
                 raise

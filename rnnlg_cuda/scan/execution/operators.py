@@ -18,6 +18,7 @@ from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.loop import Order
 from rnnlg_cuda.scan.sizes import SYMBOLS, Values
 
+Sizes = Sequence[int]
 _kernels: dict[str, Kernel] = {}
 CALL = "str handle, SymInt[] sizes, SymInt T, bool reverse, Tensor? lengths, Tensor? resets, Tensor[] tensors"
 
@@ -30,23 +31,22 @@ def register(kernel: Kernel) -> str:
 
 
 def _opened(
-    handle: str, sizes: Sequence[int], T: int, reverse: bool, *rest: Any
+    handle: str, sizes: Sizes, T: int, reverse: bool, lengths: Any, resets: Any, tensors: Sequence[Tensor]
 ) -> tuple[Kernel, Values, Call]:
-    kernel, (lengths, resets, tensors) = _kernels[handle], rest
+    """Takes what `CALL` lists."""
+    kernel = _kernels[handle]
     tensors, states = [t.contiguous() for t in tensors], kernel.plan.slots.states
     lengths, resets = (t if t is None else t.contiguous() for t in (lengths, resets))
-    return (
-        kernel,
-        dict(zip(SYMBOLS, sizes, strict=True)),
-        Call(T, reverse, lengths, resets, tensors[:states], tensors[states:]),
-    )
+    call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:])
+    return kernel, dict(zip(SYMBOLS, sizes, strict=True)), call
 
 
 def _layer(
     handle: str, tensors: list[Tensor], reverse: bool, lengths: Any, resets: Any, T: int
 ) -> list[Tensor]:
     kernel = _kernels[handle]
-    sizes = kernel.step.sizes([t.shape[i < kernel.step.xs :] for i, t in enumerate(tensors)])
+    xs = kernel.step.xs
+    sizes = kernel.step.sizes([t.shape[1:] for t in tensors[:xs]] + [t.shape for t in tensors[xs:]])
     assert sizes is not None
     with torch.autocast(tensors[0].device.type, enabled=False):
         call = kernel.call(tensors, (), sizes, Order(T, reverse, lengths, resets))
@@ -57,16 +57,14 @@ def _layer(
 
 def _workspace(kernel: Kernel, sizes: Values, call: Call, keep: bool) -> Tensor:
     """Zeroed because here it is an output, and an operator's outputs must be repeatable."""
-    size = (
-        kernel.launcher.workspace_size(kernel.plan.layout("", sizes), call.T, call.state[0].shape[0])
-        if keep
-        else 0
-    )
+    layout = kernel.plan.layout("", sizes)
+    size = kernel.launcher.workspace_size(layout, call.T, call.state[0].shape[0]) if keep else 0
     return call.state[0].new_zeros(size, dtype=torch.float32)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    (kernel, sizes, call), keep = _opened(*arguments[:-1]), arguments[-1]
+    *common, keep = arguments
+    kernel, sizes, call = _opened(*common)
     check_lengths(call.lengths, call.T)
     workspace = _workspace(kernel, sizes, call, keep)
     if cause := first_use.fault(kernel, call, sizes):
@@ -77,43 +75,40 @@ def _forward(*arguments: Any) -> list[Tensor]:
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
-    kernel, sizes, call = _opened(*arguments[:-1])
-    state = [s.new_empty(s.shape) for s in call.state]
-    return [
-        *empty_outputs(kernel.plan.layout("", sizes), call),
-        *state,
-        _workspace(kernel, sizes, call, arguments[-1]),
-    ]
+    *common, keep = arguments
+    kernel, sizes, call = _opened(*common)
+    outputs = empty_outputs(kernel.plan.layout("", sizes), call)
+    return [*outputs, *(s.new_empty(s.shape) for s in call.state), _workspace(kernel, sizes, call, keep)]
 
 
 def _backward(*arguments: Any) -> list[Tensor]:
-    (kernel, sizes, call), (workspace, grads, needs) = _opened(*arguments[:-3]), arguments[-3:]
+    *common, workspace, grads, needs = arguments
+    kernel, sizes, call = _opened(*common)
     given, states = [d if d is None else d.contiguous() for d in grads], len(call.state)
     found = kernel.launcher.backward(kernel.layout(sizes), call, workspace, given, needs[states:])
     return [d for d, need in zip(found, needs, strict=True) if need]
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    return [t.new_empty(t.shape) for t, need in zip(arguments[-4], arguments[-1], strict=True) if need]
+    *_, tensors, _workspace, _grads, needs = arguments
+    return [t.new_empty(t.shape) for t, need in zip(tensors, needs, strict=True) if need]
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.settings = inputs[:4]
-    ctx.save_for_backward(output[-1], *inputs[4:6], *inputs[6])
+    *ctx.settings, lengths, resets, tensors, _ = inputs
+    ctx.save_for_backward(output[-1], lengths, resets, *tensors)
     ctx.mark_non_differentiable(output[-1])
 
 
 def _autograd(ctx: Any, grads: Sequence[Tensor]) -> tuple[Any, ...]:
-    workspace, lengths, resets, *tensors = ctx.saved_tensors
-    plan = _kernels[ctx.settings[0]].plan
+    (handle, *_), (workspace, lengths, resets, *tensors) = ctx.settings, ctx.saved_tensors
+    *of_the_settings, of_the_tensors, _ = ctx.needs_input_grad
+    plan = _kernels[handle].plan
     learnt = [True] * plan.slots.states + list(plan.learnt)
-    needs = [need and can for need, can in zip(ctx.needs_input_grad[6], learnt, strict=True)]
-    found = iter(
-        torch.ops.rnnlg_cuda.scan_backward(
-            *ctx.settings, lengths, resets, tensors, workspace, grads[:-1], needs
-        )
-    )
-    return None, None, None, None, None, None, [next(found) if need else None for need in needs], None
+    needs = [need and can for need, can in zip(of_the_tensors, learnt, strict=True)]
+    backward = torch.ops.rnnlg_cuda.scan_backward
+    found = iter(backward(*ctx.settings, lengths, resets, tensors, workspace, grads[:-1], needs))
+    return *[None for _ in of_the_settings], [next(found) if need else None for need in needs], None
 
 
 _scan = torch.library.custom_op(

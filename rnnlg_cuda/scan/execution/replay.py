@@ -72,9 +72,9 @@ def replay_of(
     kernel, like = found.kernel, given.tensors[0]
     if found.reach is None or found.numbers or found.overwrites or found.latest is not None:
         return None
-    if not (like.is_cpu and backends.is_native("cpu")) or modes.any_autocast() or not kernel.is_all_there_is:
+    if not (like.is_cpu and backends.is_native("cpu")) or modes.any_autocast():
         return None
-    if chunks.is_long(found, order):
+    if not kernel.needs_only_a_launch() or chunks.is_long(found, order):
         return None
     if len(set(map(id, found.tensors))) < len(found.tensors):  # the next call's may be two tensors
         return None

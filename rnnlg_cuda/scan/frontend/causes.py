@@ -47,10 +47,8 @@ def origin_of(name: str, stack: Iterable[FrameSummary] | str | None) -> Origin:
 
 
 def explained(error: Any) -> Refusal:
-    origin, message = (
-        origin_of("", getattr(error, "real_stack", None)),
-        str(error).partition("from user code")[0],
-    )
+    origin = origin_of("", getattr(error, "real_stack", None))
+    message = str(error).partition("from user code")[0]
     heading, *lines = [line.strip() for line in message.strip().splitlines()] or [type(error).__name__]
     detail = next((line.partition(": ")[2] for line in lines if line.startswith("Explanation")), "")
     context = next((line.partition(": ")[2] for line in lines if line.startswith("Developer debug")), "")

@@ -90,9 +90,7 @@ def traced_step(cell: Any, x: Any, state: Any, context: Any, emit: loop.Emit, la
     """
     xs, old, others = trees.tensors_in(x), trees.leaves(state), trees.tensors_in(context)  # noqa: F841
     comptime(_begin)
-    given = trees.ordered_like(
-        state, state if latest is None else latest
-    )  # a copy, which the cell may change
+    given = trees.ordered_like(state, state if latest is None else latest)  # a copy, for the cell to change
     output, new, returned = loop.split(cell(x, given, *context), state, emit)
     outputs, outline = loop.output_tensors(output), trees.outline(output)  # noqa: F841
     is_reordered = trees.key_order(returned) != trees.key_order(state)
@@ -114,10 +112,8 @@ def _begin(context: Any) -> None:
     for name in ("xs", "old", "others"):
         items(tx, name)
     output, scope, first = tx.output, ExitStack(), vars(_latest).get("to_repeat")
-    effects, (branches, endings) = (
-        Effects(output.side_effects),
-        vars(_latest).pop("path", (Branches(vars(_latest).get("settings", {})), [])),
-    )
+    effects, first_path = Effects(output.side_effects), Branches(vars(_latest).get("settings", {}))
+    branches, endings = vars(_latest).pop("path", (first_path, []))
     _latest.trace = Trace(
         scope, set(output.graph.nodes), len(output.random_calls), effects, first, branches, endings
     )
@@ -147,9 +143,8 @@ def _end(context: Any) -> None:
         nodes = [node for node in tx.output.graph.nodes if node not in trace.earlier]
         trace.endings.append(extraction.Ending(nodes, new, outputs, outlines, trace.branches.decided))
         is_last = trace.branches.following() is None
-        if (trace.branches.taken() and trace.effects.changed) or len(trace.endings) + (
-            not is_last
-        ) > MOST_PATHS:
+        paths = len(trace.endings) + (0 if is_last else 1)
+        if paths > MOST_PATHS or (trace.branches.taken() and trace.effects.changed):
             raise by_values().at(trace.branches.decided[-1].test.origin)
         if not is_last:
             return

@@ -50,10 +50,8 @@ def _function(node: Node) -> Any:
         if target in UNSEEN:
             raise Refusal("it uses a tensor's {}", "do that outside the cell")
         return Method(target)
-    if (
-        getattr(target, "__name__", "") == "_get_data_attr"
-    ):  # unlike `.data`, this lets a change in place show
-        return Method("detach")
+    if getattr(target, "__name__", "") == "_get_data_attr":
+        return Method("detach")  # unlike `.data`, this lets a change in place show
     home = getattr(target, "__module__", None) or type(target).__module__
     if node.op != "call_function" or home.partition(".")[0] not in TRUSTED:
         raise no_rule()

@@ -12,7 +12,7 @@ from typing import Any
 from torch.distributions.utils import lazy_property
 
 from rnnlg_cuda.ops.torch_private import CheckFunctionManager, GuardManager, GuardsSet
-from rnnlg_cuda.scan import trees
+from rnnlg_cuda.scan import stages, trees
 from rnnlg_cuda.scan.frontend.overrides import replaced
 from rnnlg_cuda.scan.refusal import Refusal
 
@@ -66,6 +66,7 @@ def checker(
         return kind not in ON_A_TENSOR or id(value_of(source)) not in stand_ins
 
     output._guards = GuardsSet(type(output.guards.inner)(filter(is_needed, output.guards)))
+    stages.show("The guards", (f"{guard.create_fn_name()} {guard.name}" for guard in output.guards))
     # `mark_dynamic` on a weight changes nothing here, and looking for it takes longer than the rest.
     with replaced(GuardManager, "add_dimension_marking_guard", lambda *_: None):
         built = _Keeping(code, output)
@@ -95,11 +96,7 @@ def _methods(values: Iterable[Any], traced: set[CodeType]) -> Iterator[tuple[Any
     for kind in dict.fromkeys(value if isinstance(value, type) else type(value) for value in values):
         for depth, base in enumerate(kind.__mro__):
             for name, member in vars(base).items():
-                function = (
-                    getattr(member, "__func__", member)
-                    if isinstance(member, staticmethod | classmethod)
-                    else member
-                )
+                function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
                 if isinstance(function, FunctionType) and function.__code__ in traced:
                     for owner in kind.__mro__[: depth + 1]:
                         if (owner, name) not in seen:

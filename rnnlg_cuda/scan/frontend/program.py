@@ -109,7 +109,7 @@ class Program:
         has_numbers = any(s.expression.free_symbols - set(symbols) for c in self.calls for s in c.scalars())
         tried = []
         for free in (symbols, only_the_batch, {}):
-            for fixed in (True,) if fixed_numbers else (False, True)[: 1 + has_numbers]:
+            for fixed in (False, True) if has_numbers and not fixed_numbers else (fixed_numbers,):
                 if (free, fixed) not in tried:
                     tried.append((free, fixed))
                     yield partial(self._choice, free, fixed)
@@ -163,7 +163,7 @@ class Program:
         shapes = [tuple(size.xreplace(constants) for size in shape) for shape in self.shapes]
         if not all(size.is_Atom for shape in shapes for size in shape):
             raise Unsteady("one of its sizes is made from another")
-        path = [Number(len(numbers), whole=True, stepping=True)] * (len(self.paths) > 1)
+        path = [Number(len(numbers), whole=True, stepping=True)] if len(self.paths) > 1 else []
         dtypes = list(self.dtypes)
         paired = [i for i in range(self.xs + self.states) if dtypes[i].is_complex]
         for i in paired:

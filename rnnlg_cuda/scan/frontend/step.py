@@ -54,9 +54,7 @@ class Test(NamedTuple):
 class Step(NamedTuple):
     """Its tensors are those of x, then the state's, then all others that it reaches."""
 
-    function: Callable[
-        [Sequence[Tensor], Probe], tuple[Sequence[Tensor], Sequence[Tensor]]
-    ]  # → outputs, state
+    function: Callable[[Sequence[Tensor], Probe], tuple[Sequence[Tensor], Sequence[Tensor]]]  # output, state
     shapes: list[Shape]  # with symbols
     dtypes: list[torch.dtype]
     xs: int

@@ -45,9 +45,10 @@ def _size(first: int, second: int) -> int | None:
     if first == second:
         return first
     term = TERM_BY_RATIO.get(Fraction(second, first)) if first else None
-    return (
-        None if not term or first % evaluate(term, PROBES[0]) else first // evaluate(term, PROBES[0]) * term
-    )
+    if not term:
+        return None
+    factor, rest = divmod(first, evaluate(term, PROBES[0]))
+    return None if rest else factor * term
 
 
 def _leaf(first: Any, second: Any, numbers: dict[Any, Number]) -> Any:
@@ -78,11 +79,8 @@ def _operation(first: Operation, second: Operation, numbers: dict[Any, Number]) 
 
 
 def template(step: Step, first: Recording, second: Recording) -> Template:
-    if (len(first.operations), first.outputs, first.ends) != (
-        len(second.operations),
-        second.outputs,
-        second.ends,
-    ):
+    is_as_long = len(first.operations) == len(second.operations)
+    if not is_as_long or (first.outputs, first.ends) != (second.outputs, second.ends):
         raise Unsteady(UNSTEADY)
     numbers = {(number.marker(0), number.marker(1)): number for number in step.numbers}
     needed, operations = {*first.outputs, *first.ends}, list[Operation]()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.ops.torch_private import maybe_mark_dynamic
-from rnnlg_cuda.scan import trees
+from rnnlg_cuda.scan import stages, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found, Shapes
 from rnnlg_cuda.scan.frontend import dynamo
 from rnnlg_cuda.scan.frontend.formulas import function_of
@@ -78,6 +78,7 @@ class Variant:
             try:
                 if isinstance(captured.program, Refusal):
                     raise captured.program
+                stages.show("Dynamo's calls", stages.calls(captured.program))
                 self.choice, self.kernel = most_general(captured.program, make)
                 self._prepare(captured, captured.program)
             except Refusal as refusal:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.gpu.trials import in_new_thread
+from rnnlg_cuda.scan import stages
 from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
 from rnnlg_cuda.scan.frontend.record import DRAWS, Recording, gradients, record
 from rnnlg_cuda.scan.frontend.step import HALVES, PROBES, Step
@@ -21,7 +22,10 @@ def bind(step: Step) -> Lowered:
 
 def _bind(step: Step) -> Lowered:
     first = record(step, 0, backward=True)
-    lowered = lower(template(step, first, record(step, 1)))
+    merged = template(step, first, record(step, 1))
+    stages.show("ATen's operations", stages.operations(merged))
+    lowered = lower(merged)
+    stages.show("The graph of one row", stages.nodes(lowered.graph))
     verify_graph([*lowered.graph.outputs, *lowered.graph.ends])
     if first.gradients is not None:
         _compare(step, lowered, first, first.gradients)

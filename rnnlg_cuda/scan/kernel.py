@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.kernels.signatures.scan import TOKEN, Call, Layout
+from rnnlg_cuda.kernels.signatures.scan import TOKEN, WEIGHT, Call, Layout
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.frozen import Frozen
+from rnnlg_cuda.ops.gradients import by_running_again
 from rnnlg_cuda.ops.torch_private import assert_async
 from rnnlg_cuda.scan import explain, loop, stages
 from rnnlg_cuda.scan.emitters import cpp, cuda
@@ -67,6 +68,8 @@ class Kernel:
         self._masked = any(x.kind == TOKEN for x in self._ahead)
         self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
         self._excess = _excess(self.plan)
+        weights = self.launcher.readable if self.launcher.OWN_PRODUCTS else Tensor.contiguous
+        self._laid_out = [(x, weights if x.kind == WEIGHT else Tensor.contiguous) for x in self.plan.inputs]
         self._layouts: dict[tuple[int, ...], Layout] = {}
 
     def layout(self, sizes: Values) -> Layout:
@@ -134,7 +137,7 @@ class Kernel:
             None if lengths is None else lengths.contiguous(),
             None if resets is None else resets.float().contiguous(),
             state,
-            [made[x].contiguous() for x in self.plan.inputs],
+            [lay_out(made[x]) for x, lay_out in self._laid_out],
             frozen.format if frozen and packed else 0,
         )
 
@@ -197,16 +200,10 @@ class Kernel:
 
     def twin_gradients(self, call: Call, sizes: Values, grads: Maybe, needs: Sequence[bool]) -> Maybe:
         """Of the state and the inputs."""
-        with torch.enable_grad(), torch.autocast(call.state[0].device.type, enabled=False):
-            # Fresh aliases keep one tensor's two roles apart.
-            state, inputs = ([t.view_as(t) for t in tensors] for tensors in (call.state, call.inputs))
-            outputs = self.twin(call._replace(state=state, inputs=inputs), sizes)
-        pairs = [(y, d) for y, d in zip(outputs, grads, strict=True) if d is not None and y.requires_grad]
-        wanted = [t for t, need in zip(state + inputs, needs, strict=True) if need]
-        if not pairs or not wanted:
-            return [None] * len(needs)
-        ends, seeds = zip(*pairs, strict=True)
-        found = iter(
-            torch.autograd.grad(ends, wanted, seeds, create_graph=torch.is_grad_enabled(), allow_unused=True)
-        )
-        return [next(found) if need else None for need in needs]
+        count = len(call.state)
+
+        def forward(tensors: list[Tensor]) -> list[Tensor]:
+            with torch.autocast(call.state[0].device.type, enabled=False):
+                return self.twin(call._replace(state=tensors[:count], inputs=tensors[count:]), sizes)
+
+        return by_running_again(forward, [*call.state, *call.inputs], grads, needs)

@@ -1,6 +1,7 @@
 """Runs the kernel that was found for a call. Where it cannot after all, each function says why instead."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -63,23 +64,28 @@ def _ending_in_python(
 def _all_steps(found: Found, given: Arguments, order: loop.Order, frozen: Frozen | None) -> Nested | str:
     stops_early = isinstance(given.scope["cell"], Stopping)
     if stops_early or chunks.is_long(found, order):
-        results = chunks.in_chunks(lambda *part: _launch(*part, frozen), found, order, stops_early)
+        results = chunks.in_chunks(partial(_launch, frozen=frozen), found, order, stops_early)
     else:
         results = _launch(found, order, frozen)
     return results if isinstance(results, str) else _nested(results, found, given)
 
 
-def _launch(found: Found, order: loop.Order, frozen: Frozen | None) -> Sequence[Tensor] | str:
+def _launch(
+    found: Found, order: loop.Order, frozen: Frozen | None, bfloat16_products: bool = False
+) -> Sequence[Tensor] | str:
     """The outputs, and then the last state, as the kernel holds them."""
     kernel, sizes, like = found.kernel, found.sizes, found.tensors[0]
+    if loop.is_autocast(like):
+        narrow = like.is_cpu and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        with torch.autocast(like.device.type, enabled=False):
+            return _launch(found, order, frozen, bfloat16_products=narrow)
 
     def along(path: Sequence[Tensor]) -> Sequence[Tensor] | str:
         call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, frozen)
-        return first_use.fault(kernel, call, sizes) or kernel(call, sizes)
+        if cause := first_use.fault(kernel, call, sizes):
+            return cause
+        return kernel(call._replace(bfloat16_products=True) if bfloat16_products else call, sizes)
 
-    if loop.is_autocast(like):
-        with torch.autocast(like.device.type, enabled=False):
-            return _launch(found, order, frozen)
     results = conditions.settled(kernel, along, sizes, order, like) if kernel.graph.conditions else along(())
     if isinstance(results, str):
         return results

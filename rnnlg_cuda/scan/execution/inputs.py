@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -45,6 +46,7 @@ class _Work(NamedTuple):
     constants: list[Operation]
     once: list[Operation]
     as_they_are: list[tuple[Node, int]]  # inputs that are simply one of the values
+    weights: dict[Source, dict[Node, tuple[int, int]]]  # for each matrix, the inputs that are its columns
     others: list[tuple[Node, Source]]
 
 
@@ -71,7 +73,7 @@ class Inputs:
         return needed
 
     def _work_without(self, unwanted: frozenset[Node]) -> _Work:
-        sources, work = self.lowered.graph.sources, _Work([], [], [], [])
+        sources, work = self.lowered.graph.sources, _Work([], [], [], {}, [])
         idle = self._needed_by(unwanted) - self._needed_by(sources.keys() - unwanted)
         for operation in self.lowered.once:
             if operation.op in ("constant", "scalar") and not operation.numbers():
@@ -83,12 +85,14 @@ class Inputs:
                 continue
             if self._is_whole(x, source):
                 work.as_they_are.append((x, source.value))
+            elif source.columns is not None:
+                work.weights.setdefault(source._replace(columns=None), {})[x] = source.columns
             else:
                 work.others.append((x, source))
         return work
 
     def _is_whole(self, x: Node, source: Source) -> bool:
-        """Whether `_take` would leave it as it is."""
+        """Whether it is its source's value, just as that is."""
         shape, dtype = self.template.shapes[source.value], self.template.dtypes[source.value]
         is_ours = any(o.op == "scalar" and source.value in o.results for o in self.lowered.once)
         may_be_on_the_host = not shape and not is_ours
@@ -146,6 +150,8 @@ class Inputs:
             idle = set().union(*read).difference(*(read[path] for path in taken))
             values |= {number: values[number].detach() for number in idle.intersection(values)}
         made = {x: values[number] for x, number in work.as_they_are}
+        for source, pieces in work.weights.items():
+            made.update(_columns(values[source.value], source, pieces))
         for x, source in work.others:
             made[x] = self._take(x, source, values[source.value], sizes, like)
         return made
@@ -153,11 +159,7 @@ class Inputs:
     def _take(self, x: Node, source: Source, tensor: Tensor, sizes: Values, like: Tensor) -> Tensor:
         if tensor.device != like.device:  # a number on the host; `to` would wait for the GPU
             tensor = like.new_zeros((), dtype=tensor.dtype) + tensor
-        if source.columns is not None:
-            tensor = tensor if source.layer is None else tensor[source.layer]
-            tensor = tensor.t() if source.transposed else tensor
-            tensor = tensor if x.shape[1] == tensor.shape[1] else tensor[:, slice(*source.columns)]
-        elif source.rows is not None and (source.rows != LEADING or x.shape[0] != 1):
+        if source.rows is not None and (source.rows != LEADING or x.shape[0] != 1):
             first = int(x.kind != ROW)
             axis, inner = first + source.rows.axis, evaluate(source.rows.inner, sizes)
             tensor = tensor.unflatten(axis, (-1, len(like), inner)).movedim(axis + 1, first)
@@ -204,6 +206,17 @@ class Inputs:
         )
         results = [found] if isinstance(found, Tensor) else found
         return results if operation.tracked else [tensor.detach() for tensor in results]
+
+
+def _columns(tensor: Tensor, source: Source, pieces: dict[Node, tuple[int, int]]) -> dict[Node, Tensor]:
+    """By one split, since the gradient of each slice would be a whole matrix."""
+    matrix = tensor if source.layer is None else tensor[source.layer]
+    matrix = (matrix.t() if source.transposed else matrix).float()
+    edges = sorted({0, matrix.shape[1]}.union(*pieces.values()))
+    spans = list(pairwise(edges))
+    parts = matrix.split([stop - start for start, stop in spans], dim=1) if len(spans) > 1 else [matrix]
+    cut = dict(zip(spans, parts, strict=True))
+    return {x: cut[span] if span in cut else matrix[:, slice(*span)] for x, span in pieces.items()}
 
 
 def _filled(

@@ -39,12 +39,12 @@ class Replay:
     ) -> None:
         self.situation, self.are_alike = _situation(given.scope, settings, []), modes.check_of(given.tensors)
         self.reach, self.kernel, self.sizes = found.reach, found.kernel, found.sizes
-        self.forward, self.layout = found.kernel.launcher.forward, found.kernel.layout(found.sizes)
+        self.forward = found.kernel.launcher.repeated(found.kernel.layout(found.sizes), call)
         self.outline, self.steady, self.watches = found.outline, steady, watches
         places = {id(tensor): place for place, tensor in enumerate(found.tensors + steady)}
         self.state = slice(given.xs, given.xs + given.states)
         self.inputs = [places[id(tensor)] for tensor in call.inputs]
-        self.before, self.after = call[:4], call[6:]  # its other fields
+        self.call = call._replace(state=(), inputs=())
 
     def __call__(self, scope: dict[str, Any], settings: Hashable) -> tuple[Any, Any] | None:
         """The output and the last state, or None if this call is not like the first."""
@@ -57,11 +57,11 @@ class Replay:
         for watch, place in self.watches:
             if not watch.holds(tensors[place]):
                 return None
-        call = Call(*self.before, tensors[self.state], [*map(tensors.__getitem__, self.inputs)], *self.after)
+        state, inputs = tensors[self.state], [*map(tensors.__getitem__, self.inputs)]
         if torch.is_grad_enabled():
-            results = iter(self.kernel(call, self.sizes))
+            results = iter(self.kernel(self.call._replace(state=state, inputs=inputs), self.sizes))
         else:
-            results = iter(self.forward(self.layout, call, None))
+            results = iter(self.forward(state, inputs))
         return trees.from_outline(self.outline, results), trees.with_tensors(scope["state"], results)
 
 

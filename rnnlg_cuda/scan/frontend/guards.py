@@ -6,7 +6,8 @@ Those were stand-ins, and `variants` checks the real ones in a way that lets the
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from torch.distributions.utils import lazy_property
@@ -20,6 +21,9 @@ from rnnlg_cuda.scan.refusal import Refusal
 FIXED = re.compile(r"G\['(__import_rnnlg_cuda_dot_scan_|(trees|loop|comptime|traced_step|_(?!_)\w+)')")
 # These stay empty while a module's other hooks do, and `Compiler` looks for the global ones itself.
 IMPLIED = re.compile(r"\._(forward_(pre_)?hooks_with_kwargs|global_(forward|backward)_(pre_)?hooks)$")
+BUILTIN = re.compile(r"G\['__builtins_dict_\w+'\]\['(\w+)'\]")  # which may be one that only we call
+PLUMBING = tuple(f"{Path(__file__).parents[2] / part}/" for part in ("scan", "ops"))
+INTERNAL = re.compile(r"(\w+\()*G\['__import_rnnlg_cuda_dot_(nn|ops|kernels|scan)_")
 UNRELATED = ("SHAPE_ENV", "AUTOGRAD_SAVED_TENSORS_HOOKS")
 ON_A_TENSOR = ("TENSOR_MATCH", "DUPLICATE_INPUT", "TYPE_MATCH")
 
@@ -47,6 +51,9 @@ def checker(
     output = traced.output_graph
     stand_ins = set(map(id, trees.tensors_in([arguments[name] for name in ("x", "state", "context")])))
 
+    theirs = [code for code in traced.traced_code if not code.co_filename.startswith(PLUMBING)]
+    mentioned = {name for code in theirs for name in code.co_names}
+
     def value_of(source: Any) -> Any:
         try:
             return eval(source.name, names | {"L": arguments})
@@ -58,6 +65,11 @@ def checker(
         if getattr(source, "member", None) == "__wrapped__" and _is_a_cache(value_of(source.base)):
             raise Refusal("it calls a function under `lru_cache`", "keep the result in an attribute")
         if kind in UNRELATED or FIXED.match(guard.name):
+            return False
+        if (builtin := BUILTIN.fullmatch(guard.name)) and builtin[1] not in mentioned:
+            return False
+        twin = getattr(guard.create_fn, "keywords", {}).get("source_b")  # of a DUPLICATE_INPUT
+        if _is_internal(source, value_of, twin) and (twin is None or _is_internal(twin, value_of, source)):
             return False
         if IMPLIED.search(guard.name) and not value_of(source):
             return False
@@ -81,13 +93,27 @@ def checker(
         known[name := f"known_{len(known)}"] = value
         return name
 
-    for members, name, function in _methods(values.values(), set(traced.traced_code)):
+    for members, name, function in _methods(values.values(), set(theirs)):
         terms.append(f"{named(members)}.get({name!r}) is {named(members.get(name))}")
         if function is not None:
             terms.append(f"{named(function)}.__code__ is {named(function.__code__)}")
     terms += [f"{source} == {named(eval(source, names | {'L': arguments}))}" for source in lists]
     terms += [f"{named(check)}()" for check in checks]
     return eval(f"lambda L: {' and '.join(terms)}", known)
+
+
+def _is_internal(source: Any, value_of: Callable[[Any], Any], twin: Any) -> bool:
+    """Whether it is a part of this library's own code, which is taken not to change.
+
+    Dynamo knows an object by the first way that it came to it. So what lies within torch, though it was
+    reached through one of our modules, may be what the step reads.
+    """
+    if not INTERNAL.match(source.name) or source.name.endswith("mode"):
+        return False
+    while twin is None and (source := getattr(source, "base", None)) is not None:
+        if isinstance(owner := value_of(source), ModuleType) and not owner.__name__.startswith("rnnlg_cuda"):
+            return False
+    return True
 
 
 def _methods(values: Iterable[Any], traced: set[CodeType]) -> Iterator[tuple[Any, str, FunctionType | None]]:

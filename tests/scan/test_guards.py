@@ -66,7 +66,9 @@ def test_a_setting_is_read_again_wherever_it_lives(monkeypatch):
 
     def step(s, x, h, named):
         gains = s.config.gain, s.schedule(), s.gain, GAIN, enclosed, s.queue[0], s.partial(), named["gain"]
-        return s.f(s.helper(h) / math.prod(gains) * s.numpy + x * s.array[1]) * next(iter(s.ordered.values()))
+        return s.f(s.helper(h) / math.prod(gains) * s.numpy + x * s.array[1] + s.training) * next(
+            iter(s.ordered.values())
+        )
 
     cell = Warm(step, config=Config(2.0), schedule=Schedule(), queue=collections.deque([2.0]), f=torch.tanh)
     cell.partial, cell.numpy, cell.array = functools.partial(abs, 2.0), np.float64(200), np.ones(2)
@@ -89,6 +91,7 @@ def test_a_setting_is_read_again_wherever_it_lives(monkeypatch):
         lambda: setattr(Warm.forward, "__code__", (lambda s, *given: s.step(s, *given) * 3).__code__),
         lambda: cell.ordered.move_to_end("a"),
         lambda: setattr(cell, "f", torch.sin),
+        cell.eval,
     ]
     for change in changes:
         change()
@@ -147,18 +150,22 @@ def test_every_tensor_that_it_reaches_learns():
             assert_close(ours, theirs)
 
 
-def test_hooks_and_a_change_of_dtype_are_noticed():
+def test_hooks_and_other_weights_are_noticed(monkeypatch):
     layer = nn.Scan(Cell(lambda s, x, h: s.w(h + x), w=Linear(H, H)))
     agrees(layer)
     with layer.cell.w.register_forward_hook(lambda module, given, result: result.tanh()):
         agrees(layer)
-    with layer.cell.register_forward_pre_hook(lambda module, given: (given[0] * 2, given[1])):
+    with layer.cell.register_forward_pre_hook(lambda _, given, named: (given[::-1], named), with_kwargs=True):
         agrees(layer)
     doubling = torch.nn.modules.module.register_module_forward_hook(
         lambda m, _, y: y * 2 if type(m) is Linear else y
     )
     with doubling, ops.use_backend("auto"), pytest.warns(RuntimeWarning, match="hook on all modules"):
         agrees(layer)
+    layer.cell.w = Linear(H, H)
+    agrees(layer)
+    monkeypatch.setattr(F, "linear", lambda h, weight, bias: h @ weight.T)
+    agrees(layer)
     layer.cell.w.weight.data = torch.randn(1, H)
     layer.cell.w.bias = None
     with ops.use_backend("auto"), pytest.raises(ValueError, match="a state like"):
@@ -298,12 +305,17 @@ def test_built_in_cells_never_load_dynamo():
     script = """
 import sys, torch, rnnlg_cuda
 from rnnlg_cuda import cells, nn, ops
+from rnnlg_cuda.families.handwriting.network import Handwriter, PenArchitecture, Sizes
+from rnnlg_cuda.families.handwriting.pen import write
 from rnnlg_cuda.families.lm.scanned import ScanStack
 with ops.use_backend("fused"):
     rnnlg_cuda.fuse(torch.nn.LSTM(4, 5, proj_size=3))(torch.ones(9, 2, 4))[0].sum().backward()
     rnnlg_cuda.freeze(nn.Scan(cells.SLSTM(4, 4)))
     stack, x = ScanStack("LayerNormGRU", 4, 1), torch.ones(3, 2, 4)
     stack(x, None, stack.zeros(x, 2), x)
+    network = Handwriter(Sizes(5), PenArchitecture(hidden=4, layers=2)).eval()
+    with torch.no_grad():
+        write([network], [(2, 3)], torch.zeros(1, 1, 3), torch.rand(9, 1, 4), [9], 1.0)
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -158,7 +158,6 @@ def test_a_loop_and_one_warning(name):
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs)
     assert len(caught) == 1
-    layer = nn.Scan(deepcopy(original))
     with ops.use_backend("fused"), pytest.raises(BackendError, match=cause) as error:
         layer(x, h)
     because = str(error.value).partition("because")[2]

@@ -1,7 +1,6 @@
 """Cells and calls that a compiler could get wrong without a sound."""
 
 from collections import namedtuple
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -23,25 +22,7 @@ def sequence(width=H):
 
 
 def warmed(s, x, h):
-    return (s.w(h) / s.temperature * s.settings.gain + x * s.gains[0] + s.training).tanh()
-
-
-def test_plain_attributes_are_read_again(emitter):
-    cell = Cell(warmed, w=Linear(H, H), temperature=0.7, settings=SimpleNamespace(gain=2), gains=[0.5])
-    layer = nn.Scan(cell)
-    changes = [
-        lambda: None,
-        lambda: setattr(cell, "temperature", 1.3),
-        cell.eval,
-        lambda: setattr(cell.settings, "gain", 3),
-        lambda: cell.gains.insert(0, 0.2),
-        lambda: setattr(cell, "w", Linear(H, H)),
-        lambda: cell.w.weight.data.mul_(2),
-        lambda: setattr(cell, "step", lambda *arguments: warmed(*arguments).sin()),
-    ]
-    for change in changes:
-        change()
-        check(layer, *sequence(), device=emitter.device)
+    return (s.w(h) / s.temperature + x).tanh()
 
 
 def test_new_sizes_and_temperatures_compile_nothing(emitter):
@@ -53,7 +34,7 @@ def test_new_sizes_and_temperatures_compile_nothing(emitter):
         x, _, *context = arguments
         moved = x.to(emitter.device), None, *(t.to(emitter.device) for t in context)
         paths.add(layer.explain(*moved).splitlines()[-1])
-    cell = Cell(warmed, w=Linear(H, H), settings=SimpleNamespace(gain=2), gains=[0.5]).to(emitter.device)
+    cell = Cell(warmed, w=Linear(H, H)).to(emitter.device)
     for cell.temperature in (0.7, 0.3):
         paths.add(nn.Scan(cell).explain(*(t.to(emitter.device) for t in sequence())).splitlines()[-1])
     assert len(paths) == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from rnnlg_cuda import Generator, InputError
+from rnnlg_cuda import Generator, InputError, ops
 from rnnlg_cuda.families.handwriting.generation import samples_of
 from rnnlg_cuda.families.handwriting.ink import INK, TOLERANCE, line_of, strokes_of
 from rnnlg_cuda.families.handwriting.mixture import draw, mixture_of
@@ -51,6 +51,17 @@ def test_the_window_moves_over_each_character_in_turn(run):
     with torch.no_grad():
         peaks = window_weights(load_bundle(run), sample).argmax(axis=1)
     assert list(dict.fromkeys(peaks))[:8] == list(range(8))
+
+
+def test_the_kernel_writes_what_the_loop_does_whatever_the_batch(run):
+    with ops.use_backend("fused"):
+        (alone,), (_, together, _) = sampled(run, ["so"], 2), sampled(run, ["a", "so", "tea nose"], 2)
+    with ops.use_backend("eager"):
+        (looped,) = sampled(run, ["so"], 2)
+    for first, second, third in zip(alone, together, looped, strict=True):
+        assert np.array_equal(first.points, second.points)
+        assert first.points == pytest.approx(third.points, abs=1e-3)
+        assert first[2:] == second[2:] == third[2:] == (True, True)
 
 
 def test_bias_makes_samples_more_alike(run):

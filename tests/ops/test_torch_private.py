@@ -28,7 +28,8 @@ with warnings.catch_warnings(record=True) as caught, torch.no_grad():
     for module in (nn.Scan(cell), freeze(nn.Scan(cell))):
         for _ in range(3):
             cell.weight_hh.data.mul_(-1.5)
-            expected = torch.gru_cell(x[1], torch.gru_cell(x[0], x[0] * 0, *cell.parameters()), *cell.parameters())
+            first = torch.gru_cell(x[0], x[0] * 0, *cell.parameters())
+            expected = torch.gru_cell(x[1], first, *cell.parameters())
             torch.testing.assert_close(module(x)[1], expected)
 print(*(warning.message for warning in caught))
 """

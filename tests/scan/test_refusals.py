@@ -165,6 +165,12 @@ def test_a_loop_and_one_warning(name):
     assert name != "a branch" or because in layer.explain(x, h)
 
 
+def test_a_step_that_turns_gradients_on():
+    layer = nn.Scan(Cell(torch.enable_grad()(lambda s, x, h: s.w(h + x)), w=Linear(H, H)))
+    with torch.no_grad():
+        assert "turns gradients on" in layer.explain(torch.randn(T, B, H), torch.randn(B, H))
+
+
 def test_a_hook_added_later_is_called():
     layer, calls = nn.Scan(torch.nn.GRUCell(H, H)), []
     layer(torch.randn(T, B, H))

@@ -80,7 +80,7 @@ def test_a_counter_is_left_as_the_loop_leaves_it():
 
 def test_draws_that_feed_back_follow_the_seed():
     def step(s, x, token):
-        return s.chances[token].multinomial(1)[:, 0]
+        return torch.distributions.Categorical(logits=s.chances[token].log()).sample()
 
     layer = freeze(nn.Scan(Cell(step, chances=torch.tensor([[1, 0, 0], [0.1, 0, 0.9], [0.1, 0.9, 0]]))))
     runs = []

@@ -147,7 +147,7 @@ def extract(
     nodes = {node: number for number, end in enumerate(endings) for node in end.nodes}  # and its path
     parts = [(_nodes(end.outputs), _nodes(end.new), [node for node, _ in end.decided]) for end in endings]
     results = [node for path in parts for part in path for node in part]
-    if not torch.is_grad_enabled() and any(n.target is set_grad_enabled and n.args[0] for n in nodes):
+    if not torch.is_grad_enabled() and _turns_gradients_on(nodes, {*given, *context}):
         raise Refusal("it turns gradients on")
     own = [node for node in nodes if node.op not in ("placeholder", "get_attr")]
     scalars = [node for node in own if isinstance(_example(node), SYMBOLIC)]
@@ -219,6 +219,19 @@ def extract(
         {symbol: after for symbol, after in plain if symbol is not None},
     )
     return program, slots
+
+
+def _turns_gradients_on(nodes: Iterable[Node], arguments: set[Node]) -> bool:
+    """For a tensor that may have one. `torch.distributions` also does so for values that it has just made."""
+    is_on = False
+    for node in nodes:
+        if node.target is set_grad_enabled:
+            is_on = bool(node.args[0])
+        elif is_on and any(
+            arg in arguments or getattr(_example(arg), "requires_grad", False) for arg in node.all_input_nodes
+        ):
+            return True
+    return False
 
 
 def _hints(environment: Any) -> dict[Any, Any]:

@@ -65,7 +65,7 @@ def case(device: torch.device, B: int, H: int = 256, T: int = 1000) -> Case:
     torch.manual_seed(0)
     model, features = WaveRNN(H).to(device), torch.randn(T, B, FEATURES, device=device)
     state = torch.zeros(B, H, device=device), torch.zeros(B, dtype=torch.int64, device=device)
-    formats = {OURS: "float32", INT8: "int8"} if device.type == "cpu" else {OURS: "float32"}
+    formats: dict[str, Any] = {OURS: "float32", INT8: "int8"} if device.type == "cpu" else {OURS: "float32"}
     layers = {name: freeze(nn.Scan(deepcopy(model)), weights) for name, weights in formats.items()}
     runs = {name: partial(lambda layer: layer(features, state)[0], layer) for name, layer in layers.items()}
     return Case(

@@ -212,13 +212,13 @@ class BuiltInScan(Scan):
         """For a cell that is put together from a model's layers for one call. It shares compiled code with
         the others of its class, and is frozen if `like` is."""
         made = cls(cell)
-        made._compiler, made._frozen = _shared_compiler(type(cell), tuple(axes)), like._frozen
+        made._compiler, made._frozen = _shared_compiler(repr(type(cell)), tuple(axes)), like._frozen
         made.training = False
         return made
 
 
 @cache
-def _shared_compiler(kind: type, axes: tuple[str, ...]) -> Compiler:
+def _shared_compiler(kind: str, axes: tuple[str, ...]) -> Compiler:
     return Compiler(axes)
 
 
@@ -253,11 +253,10 @@ def _length(x: Any, steps: int | None, batch_first: bool) -> int:
 
 def _check_rows(x: Any, state: Any) -> None:
     rows = [t.shape[0] for t in trees.tensors_in(state) if t.dim()]
-    known = [t.shape[1] for t in trees.tensors_in(x) if t.dim() > 1] or rows or ["B"]
-    if not rows or rows != known[:1] * len(rows):
-        raise ValueError(
-            f"the state must be one or more tensors with {known[0]} rows, got {trees.described(state)}"
-        )
+    known = [t.shape[1] for t in trees.tensors_in(x) if t.dim() > 1] or rows
+    B = known[0] if known else "B"
+    if not rows or rows != [B] * len(rows):
+        raise ValueError(f"the state must be one or more tensors with {B} rows, got {trees.described(state)}")
 
 
 def _plan(scope: dict[str, Any], steps: int | None, batch_first: bool) -> tuple[plans.Plan, Arguments]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,14 +17,8 @@ if TYPE_CHECKING:
     from rnnlg_cuda.scan.kernel import Kernel
 
 
-class _Settings(NamedTuple):
-    kernel: "Kernel"
-    sizes: Values
-    call: Call  # whose tensors are autograd's to keep
-
-
 def launched(kernel: "Kernel", call: Call, sizes: Values) -> Sequence[Tensor]:
-    return _Function.apply(_Settings(kernel, sizes, call), *call.state, *call.inputs)
+    return _Function.apply((kernel, sizes, call), *call.state, *call.inputs)
 
 
 def _workspace(size: int, like: Tensor) -> Tensor:
@@ -33,7 +27,7 @@ def _workspace(size: int, like: Tensor) -> Tensor:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, settings: _Settings, *tensors: Tensor) -> Any:
+    def forward(ctx: Any, settings: tuple["Kernel", Values, Call], *tensors: Tensor) -> Any:
         kernel, sizes, call = settings
         layout, like = kernel.layout(sizes), call.state[0]
         length = chunk_length(layout, call.T, like.shape[0])
@@ -42,7 +36,8 @@ class _Function(torch.autograd.Function):
         else:
             kept = [_workspace(kernel.launcher.workspace_size(layout, call.T, like.shape[0]), like)]
             results = kernel.launcher.forward(layout, call, kept[0])
-        ctx.settings = kernel, sizes, layout, length, call[:2], call[6:]
+        bare = call._replace(lengths=None, resets=None, state=(), inputs=())  # autograd keeps those
+        ctx.settings = kernel, sizes, layout, length, bare
         ctx.save_for_backward(call.lengths, call.resets, *tensors, *kept)
         ctx.set_materialize_grads(False)
         if constant := kernel.constant_results(ctx.needs_input_grad[1:], call.lengths is not None):
@@ -51,10 +46,11 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        kernel, sizes, layout, length, before, after = ctx.settings
+        kernel, sizes, layout, length, call = ctx.settings
         lengths, resets, *saved = ctx.saved_tensors
         states, needs = len(layout.states), ctx.needs_input_grad[1:]
-        call = Call(*before, lengths, resets, saved[:states], saved[states : len(needs)], *after)
+        state, inputs = saved[:states], saved[states : len(needs)]
+        call = call._replace(lengths=lengths, resets=resets, state=state, inputs=inputs)
         if torch.is_grad_enabled() or modes.unserved_backward(grads):
             return None, *kernel.twin_gradients(call, sizes, grads, needs)
         needs = kernel.gradients_due(needs, tuple([d is not None for d in grads]), lengths is not None)

@@ -38,7 +38,8 @@ class Replay:
         watches: Any,
     ) -> None:
         self.situation, self.are_alike = _situation(given.scope, settings, []), modes.check_of(given.tensors)
-        self.reach, self.kernel, self.sizes = found.reach, found.kernel, found.sizes
+        self.reach: Any = found.reach
+        self.kernel, self.sizes = found.kernel, found.sizes
         self.forward = found.kernel.launcher.repeated(found.kernel.layout(found.sizes), call)
         self.outline, self.steady, self.watches = found.outline, steady, watches
         places = {id(tensor): place for place, tensor in enumerate(found.tensors + steady)}

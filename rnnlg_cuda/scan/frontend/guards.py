@@ -32,7 +32,7 @@ class _Keeping(CheckFunctionManager):
     """Dynamo drops a cached graph when an object that it knows by `id` dies. We keep the object instead."""
 
     def id_ref(self, obj: object, obj_str: str) -> int:
-        vars(self).setdefault("kept", []).append(obj)
+        self.__dict__.setdefault("kept", []).append(obj)
         return id(obj)
 
 

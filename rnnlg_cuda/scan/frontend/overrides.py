@@ -178,7 +178,7 @@ def _dropout(input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool =
 def _symbolic_dropout(_: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
     if not _is_symbolic([*args[1:], *kwargs.values()]):
         return None
-    found: Any = UserFunctionVariable(_dropout).call_function(tx, list(args), kwargs)  # type: ignore[arg-type]
+    found: Any = UserFunctionVariable(_dropout).call_function(tx, list(args), kwargs)
     return None if found.is_python_constant() else _in_symbols(kept_at_random)(_, tx, *found.items)
 
 
@@ -192,7 +192,7 @@ def _following_validation(own: Callable[..., Any]) -> Callable[..., Any]:
     def call(function: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         if function.value is not constraints.is_dependent:
             return own(function, tx, args, kwargs)
-        return UserFunctionVariable(_is_dependent).call_function(tx, args, kwargs)  # type: ignore[arg-type]
+        return UserFunctionVariable(_is_dependent).call_function(tx, args, kwargs)
 
     return call
 

@@ -26,6 +26,7 @@ from rnnlg_cuda.scan.graph.rows import OneRow
 from rnnlg_cuda.scan.planning.blocks import runs, threads_repaid
 from rnnlg_cuda.scan.planning.nests import LINE, Nest, Task, nest_of
 from rnnlg_cuda.scan.planning.stages import Stage, Work, as_stages, in_phases, work_of
+from rnnlg_cuda.scan.planning.storage import must_store, smaller_to_keep
 from rnnlg_cuda.scan.sizes import SOURCES, Values, concrete, evaluate, varies
 
 
@@ -36,10 +37,6 @@ def width_of(x: Node) -> int:
 
 def _tensor(role: str, number: int, like: Node) -> Node:
     return g.node("tensor", shape=like.shape, detail=(role, number), dtype=like.dtype)
-
-
-def _beneath(x: Node) -> Node:
-    return _beneath(x.args[0]) if x.op in ("arrange", "slice", "detach", "custom") else x
 
 
 def _terms(d: Node) -> list[Node]:
@@ -80,15 +77,21 @@ class Plan:
         self._definitions: dict[Node, Node] = {}
 
         forward, (seeds, backward) = self._forward_tasks(), self._backward_tasks()
+        values = [x for task in backward for x in (task.value, task.places) if x is not None]
+        self.derived = [*seeds, *self.grads.values(), *values]
+
         self._stored = {*self.given, *graph.state, *seeds, *self.ahead}
         self._made = {*self.given, *self.ahead}
         self._chunked: set[Hashable] = set()  # the arrays that stages touch before or after the steps
-        self.forward, forward_steps = self._pass([*graph.state, *self.results], forward, keeping=self.trains)
+        self._stored.update(*(must_store(x, self.trains) for x in step if x not in self._made))
+        free = {*self.given, *(x.args[0] for x in self.products)}
+        self._stored.update(smaller_to_keep(self.derived, set(step), self._stored, free))
+        self.forward, forward_steps = self._pass([*graph.state, *self.results], forward)
         early = set(self._made)
-        values = [x for task in backward for x in (task.value, task.places) if x is not None]
-        self.derived = [*seeds, *self.grads.values(), *values]
-        self._stored.update(self.grads.values())
-        self.backward, backward_steps = self._pass(self.derived, backward, keeping=False)
+
+        later = [x for x in g.ordered(self.derived, early.__contains__) if x not in early]
+        self._stored.update(self.grads.values(), *(must_store(x, keeping=False) for x in later))
+        self.backward, backward_steps = self._pass(self.derived, backward)
         self.recurrent = forward_steps, backward_steps
         self._place(early)
         loops = [stage for stage in self.forward + self.backward if isinstance(stage, list)]
@@ -173,11 +176,10 @@ class Plan:
             )
         return tuple(number in live for number in range(len(self.results)))
 
-    def _pass(self, roots: list[Node], last: list[Task], keeping: bool) -> tuple[list[Stage], range]:
+    def _pass(self, roots: list[Node], last: list[Task]) -> tuple[list[Stage], range]:
         """With the numbers of the stages that run step by step."""
-        nodes = [x for x in g.ordered(roots, self._made.__contains__) if x not in self._made]
-        self._stored.update(*(self._must_store(x, keeping) for x in nodes))
-        new = [x for x in nodes if x in self._stored]
+        nodes = g.ordered(roots, self._made.__contains__)
+        new = [x for x in nodes if x in self._stored and x not in self._made]
         self._made.update(new)
         numbers = {made: n for n, x in enumerate(self.products) for made in (x, self.backs.get(x))}
         works = []
@@ -193,21 +195,6 @@ class Plan:
             self._chunked.update(work.reads, [work.writes])
         before, recurrent, after = map(as_stages, phases)
         return before + recurrent + after, range(len(before), len(before) + len(recurrent))
-
-    def _must_store(self, x: Node, keeping: bool) -> Iterator[Node]:
-        """`keeping` is for forward, which keeps what would be costly for backward to compute again."""
-        if x.op in ("product", "cat", "shear", "scatter", "cumsum", *g.REDUCTIONS):
-            yield x
-        if x.op in ("product", "reshape", "shear"):
-            yield x.args[0]
-        # What is compared with its own maximum must not be computed twice, with another rounding.
-        repeated = x.op in ("arrange", "gather") and x.size > x.args[0].size > 1
-        if (x.op == "max" and x.dtype == FLOAT) or repeated:
-            yield from [_beneath(x.args[0])] * bool(_beneath(x.args[0]).args)
-        # A value for each source and unit, as in additive attention, is cheaper to redo than to keep.
-        is_large = varies(x.size) and len(g.long_axes(x.shape)) > 1
-        if keeping and x.op in g.FUNCTIONS and x.size > 1 and not is_large:
-            yield x
 
     def _tasks(self, x: Node) -> list[Task]:
         if x.op in g.REDUCTIONS:

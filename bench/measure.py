@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -45,6 +45,7 @@ class Case:
     agree: Callable[[Any, Any], bool] | None = None  # by default, the tensors that they return are close
     memory: bool = True
     rounds: int = ROUNDS
+    once: bool = False  # for runs of seconds: each is called once, and that call is both checked and timed
     gradients: bool = True  # whether torch records them meanwhile
     two_pools: bool = False  # whether a peer has threads of its own, which spin for a while after a call
     notes: dict[str, Any] = field(default_factory=dict)  # a function among them is called after the timing
@@ -185,8 +186,22 @@ def _let_threads_fall_asleep() -> None:
             return
 
 
+def _checked_and_timed_once(case: Case, device: torch.device) -> dict[str, float]:
+    times: dict[str, float] = {}
+
+    def noting_its_time(name: str) -> Any:
+        results: list[Any] = []
+        times[name] = seconds(lambda: results.append(case.runs[name]()), device)
+        return results[0]
+
+    check(replace(case, runs={name: partial(noting_its_time, name) for name in case.runs}))
+    return times
+
+
 def measure(case: Case, device: torch.device) -> dict[str, Any]:
     with torch.set_grad_enabled(case.gradients):
+        if case.once:
+            return _summary(case, device, [_checked_and_timed_once(case, device)])
         check(case)
         for name in case.unlike:
             case.runs[name]()
@@ -208,6 +223,10 @@ def timed(case: Case, device: torch.device) -> dict[str, Any]:
         rounds = [
             {name: turn(run, repeats[name]) for name, run in case.runs.items()} for _ in range(case.rounds)
         ]
+    return _summary(case, device, rounds)
+
+
+def _summary(case: Case, device: torch.device, rounds: list[dict[str, float]]) -> dict[str, Any]:
     times = {name: np.quantile([1e3 * one[name] for one in rounds], [0.2, 0.5, 0.8]) for name in case.runs}
     result = {"work": case.work, "shape": case.shape, "threads": torch.get_num_threads()}
     result |= {"ms": {name: [float(f"{q:.4g}") for q in quantiles] for name, quantiles in times.items()}}

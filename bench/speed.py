@@ -33,6 +33,7 @@ FURTHER = (
     "generation",
     "generators",
     "handwriting_step",
+    "large_cells",
     "no_kernels",
     "other_cells",
     "other_projects",

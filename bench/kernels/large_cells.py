@@ -84,8 +84,9 @@ def delta_case(device: torch.device, T: int, B: int = 8) -> Case:
         return round((peak_bytes(runs[OURS], device) - results) / 1e6, 1)
 
     shape = {"cell": f"The delta rule, {HEADS} × {HEAD_SIZE} × {HEAD_SIZE}", "T": T, "B": B}
-    rounds = ROUNDS if T <= 256 else 1
-    return Case(WORK, shape, runs, agree=agree, memory=False, rounds=rounds, notes={"megabytes": megabytes})
+    runs[OURS]()  # compiles
+    notes = {"megabytes": megabytes}
+    return Case(WORK, shape, runs, agree=agree, memory=False, once=T > 256, notes=notes)
 
 
 def attention_case(device: torch.device, H: int, T: int = 50, B: int = 8, S: int = 120, E: int = 512) -> Case:

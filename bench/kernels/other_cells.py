@@ -52,6 +52,7 @@ def training_case(device: torch.device) -> Case:
         return losses[name]
 
     runs: dict[str, Any] = {OURS: partial(run, OURS, nn.Scan), LOOP: partial(run, LOOP, looped)}
+    train(nn.Scan, updates=1)  # puts the compiled code on disk
     # Rounding moves a spike now and then, and from there on the runs drift apart. The loss starts at 2.3.
     return Case(
         TRAINING,
@@ -59,7 +60,7 @@ def training_case(device: torch.device) -> Case:
         runs,
         agree=lambda a, b: abs(a - b) <= 0.02,
         memory=False,
-        rounds=1,
+        once=True,
         notes={"loss": losses.copy},
     )
 

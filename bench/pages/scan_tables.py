@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.kernels import other_cells, scan
+from bench.kernels import large_cells, other_cells, scan
 from bench.measure import OURS
 from bench.pages.markdown import NOT_MEASURED, machine, table
 from bench.pages.timings import Timing, Timings
@@ -67,6 +67,23 @@ def training(timings: Timings) -> str:
     return table(header, rows) if rows else NOT_MEASURED
 
 
+def large(timings: Timings) -> str:
+    rows = []
+    for runs in _shapes(timings, large_cells.WORK):
+        raw, (peer,) = runs[0].raw, runs[0].peers()
+        rows.append([*raw["shape"].values(), _ms(runs), peer, _speedups(runs, peer), raw.get("megabytes", "")])
+    return table(["Cell", "T", "B", "ms", "Against", "Speed-up", "MB"], rows)
+
+
+def one_row(timings: Timings) -> str:
+    rows = []
+    for runs in _shapes(timings, large_cells.ONE_ROW):
+        cell, H = runs[0].raw["shape"].values()
+        gain = _ratios([runs[0].ms() / runs[-1].ms()])
+        rows.append([f"`{cell}`", H, _ms(runs), gain, _speedups(runs, scan.LOOP)])
+    return table(["Cell", "H", "ms", "Gain from a second thread", scan.LOOP], rows)
+
+
 def plain(timings: Timings) -> str:
     rows = [
         [runs[0].raw["shape"]["B"], _ms(runs), _ratios(1 / one.speedup(scan.HAND) for one in runs)]
@@ -97,11 +114,14 @@ def all_tables(results: Path) -> dict[str, str]:
     scans, compilers = (Timings(read_json(results / f"cpu-scan{part}.json")) for part in ("", "-compilers"))
     first, path = read_json(results / "first-call.json"), results / "cpu-other-cells.json"
     others = Timings(read_json(path)) if path.exists() else None
+    published = Timings(read_json(results / "cpu-large-cells.json"))
     return {
         "machine": machine(scans.environment),
         "gallery": gallery(scans, (scan.LOOP, scan.JAX)),
         "other_steps": other_steps(others) if others else NOT_MEASURED,
         "training": training(others) if others else NOT_MEASURED,
+        "large": large(published),
+        "one_row": one_row(published),
         "compilers_machine": machine(compilers.environment),
         "compilers": gallery(compilers, (scan.SCRIPT, scan.COMPILED_STEP, scan.COMPILED_LOOP)),
         "plain": plain(scans),

@@ -71,7 +71,7 @@ def test_under_address_sanitizer():
         pytest.skip("g++ has no AddressSanitizer runtime here")
     assert_kernel_tests_pass(
         CXX="g++",
-        RNNLG_CXXFLAGS="-march=native -O1 -fsanitize=address",
+        RNNLG_CXXFLAGS="-march=native -O1 -fsanitize=address --param=asan-instrumentation-with-call-threshold=0",
         LD_PRELOAD=" ".join(found),
         ASAN_OPTIONS="detect_leaks=0",
     )

@@ -71,7 +71,9 @@ def large(timings: Timings) -> str:
     rows = []
     for runs in _shapes(timings, large_cells.WORK):
         raw, (peer,) = runs[0].raw, runs[0].peers()
-        rows.append([*raw["shape"].values(), _ms(runs), peer, _speedups(runs, peer), raw.get("megabytes", "")])
+        rows.append(
+            [*raw["shape"].values(), _ms(runs), peer, _speedups(runs, peer), raw.get("megabytes", "")]
+        )
     return table(["Cell", "T", "B", "ms", "Against", "Speed-up", "MB"], rows)
 
 

@@ -1,7 +1,7 @@
 // The built-in layers, as passes of the time loop (time_loop.h).
 //
 // A layer is a Cell (cells/slots.h) and a Side, which feeds the cell something besides x: nothing (NoSide),
-// the SC-LSTM's reading gate, or attention.
+// or the SC-LSTM's reading gate.
 #pragma once
 
 #include "cells/slots.h"
@@ -25,8 +25,8 @@ struct LayerSizes {
 struct Step {
     const Group& group;
     int64_t index, live;
-    int64_t record, grad_record;  // as in `Span`
-    Rows operands;                // [x_t | h_{t-1}], each padded
+    int64_t record;  // as in `Span`
+    Rows operands;   // [x_t | h_{t-1}], each padded
     Rows kept;
     Rows grads, doperands;  // backward only; a Side adds to `doperands`
 };
@@ -104,7 +104,7 @@ class ForwardPass : public Pass {
 
     void step(const Span& span) override {
         const int64_t H = layer.H;
-        const Step step{span.group, span.steps.begin, span.count, span.record, 0,
+        const Step step{span.group, span.steps.begin, span.count, span.record,
                         layer.operands.from(span.record), layer.kept.from(span.record), {}, {}};
         const Rows state = layer.state.from(span.group.first_place), seen = step.operands.from(0, layer.Ip);
         for (int64_t r = 0; r < step.live; ++r) {
@@ -166,7 +166,7 @@ class BackwardPass : public Pass {
 
     void step(const Span& span) override {
         const int64_t H = layer.H;
-        const Step step{span.group, span.steps.begin, span.count, span.record, span.grad_record,
+        const Step step{span.group, span.steps.begin, span.count, span.record,
                         layer.operands.from(span.record), layer.kept.from(span.record),
                         layer.grads.from(span.grad_record), doperands.from(span.chunk_row)};
         const Rows dstate = layer.state.from(span.group.first_place), dseen = step.doperands.from(0, layer.Ip);

@@ -20,11 +20,17 @@ struct Call {
     List<Product> products;
     List<Stage> stages;
     Range recurrent;  // the stages that run step by step
-    int64_t S0, S1, inputs, row_threads;
+    int64_t S0, S1, inputs, row_threads, source_mask;
 
     const Slot& input_slot(int64_t i) const { return slots[slots.size - 2 * inputs + i]; }
     float* input(int64_t i) const { return input_slot(i).data; }
     float* gradient(int64_t i) const { return input(inputs + i); }
+
+    int64_t sources(int64_t row) const {
+        int64_t count = S0;
+        while (source_mask >= 0 && count > 0 && input(source_mask)[row * S0 + count - 1] == 0) --count;
+        return count;
+    }
 
     bool is_recurrent(int64_t product) const {
         const auto is_it = [&](const Stage& stage) { return !stage.run && stage.product == product; };
@@ -60,7 +66,8 @@ class CompiledPass : public Pass {
     CompiledPass(const Call& call, TimeLoop& loop)
         : call(call), backward(call.sequence.backward), schedule(loop.schedule), parts(loop.shares_steps() ? loop.threads : 1),
           workers(parts * schedule.group_count), slots(call.slots.begin(), call.slots.end()),
-          pointers(loop.scratch.take<float*>(workers * padded(slots.size()))) {
+          pointers(loop.scratch.take<float*>(workers * padded(slots.size()))), sources(loop.scratch.take<int64_t>(schedule.B)) {
+        for (int64_t b = 0; b < schedule.B; ++b) sources[b] = call.sources(b);
         const Rows areas[AREAS] = {loop.records(slots[KEPT].width), loop.chunks(slots[AHEAD].width),
                                    loop.rows(schedule.B, slots[LOCAL].width), loop.grad_records(slots[GRADS].width)};
         for (int area = 0; area < AREAS; ++area) slots[area] = {areas[area].data, area, areas[area].stride};
@@ -135,7 +142,7 @@ class CompiledPass : public Pass {
                 const int64_t row[KINDS] = {span.record + token, span.chunk_row + token, group.first_place + r,
                                             span.grad_record + token, 0, 0, b, schedule.position(step, b), worker};
                 for (size_t i = 0; i < slots.size(); ++i) at[i] = slots[i].data + row[slots[i].kind] * slots[i].width;
-                stage.run(at, call.S0, call.S1, share);
+                stage.run(at, sources[b], call.S1, share);
             }
     }
 
@@ -177,6 +184,7 @@ class CompiledPass : public Pass {
     const int64_t workers;  // of all groups together
     std::vector<Slot> slots;
     float** const pointers;  // each worker's
+    int64_t* const sources;  // each row's S0
     std::vector<const Weight*> weights;
     Rows dsource;
 };

@@ -18,6 +18,7 @@ from rnnlg_cuda.kernels.cpu.launcher import records
 from rnnlg_cuda.kernels.signatures.scan import (
     AREAS,
     KEPT,
+    NOWHERE,
     ROW,
     SHARED,
     TOKEN,
@@ -80,7 +81,7 @@ def _fixed_words(layout: Layout, backward: bool) -> tuple["array[int]", bytes, A
     recurrent = layout.recurrent[backward]
     words = [len(blank) // 3, products.buffer_info()[0], len(layout.products)]
     words += steps.buffer_info()[0], len(steps) // 2, recurrent.start, recurrent.stop
-    words += *layout.S, len(layout.inputs), layout.row_threads
+    words += *layout.S, len(layout.inputs), layout.row_threads, layout.source_mask
     return blank, array("q", words).tobytes(), (products, steps)
 
 
@@ -145,9 +146,10 @@ def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor
 def repeated(layout: Layout, call: Call) -> Callable[[Sequence[Tensor], Sequence[Tensor]], list[Tensor]]:
     """`forward` for calls like this one, which has no lengths or resets, given their state and inputs."""
     examples, settings = empty_outputs(layout, call), call._replace(state=(), inputs=())
+    make = torch.empty_like if layout.source_mask == NOWHERE else torch.zeros_like
 
     def run(state: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-        last, outputs = [*map(Tensor.clone, state)], [*map(torch.empty_like, examples)]
+        last, outputs = [*map(Tensor.clone, state)], [*map(make, examples)]
         _run(layout, settings, None, False, last, outputs, inputs)
         return outputs + last
 

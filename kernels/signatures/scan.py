@@ -70,6 +70,9 @@ class Layout:
     # Of each pass, the stages that must run step by step. Those before and after may take many steps at once.
     recurrent: tuple[range, range]
     row_threads: int  # how many threads gain by sharing the stages of one row
+    # An input (B,S0) that is zero at padded sources. A CPU skips those that end a row, and its outputs are
+    # zero there. The cell must ignore them, and S0 must be a row's first long axis wherever it occurs.
+    source_mask: int = NOWHERE
 
 
 class Call(NamedTuple):
@@ -91,7 +94,8 @@ class Call(NamedTuple):
 def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:
     """The kernels leave what lies past a row's length as it is."""
     like = call.state[0]
-    make, B = like.new_empty if call.lengths is None else like.new_zeros, like.shape[0]
+    all_written = call.lengths is None and layout.source_mask == NOWHERE
+    make, B = like.new_empty if all_written else like.new_zeros, like.shape[0]
     return [make((call.T, B, *shape), dtype=dtype) for shape, dtype in layout.output_rows]
 
 

@@ -55,12 +55,14 @@ class Plan:
         steady: the inputs that never have a gradient.
         own_products: whether the back end multiplies x by its weights. Otherwise PyTorch does.
         trains: whether there is a backward pass. Without one, forward keeps nothing for it.
+        source_mask: as in `Layout`. It changes nothing else, so it may be set afterwards.
     """
 
     graph: OneRow
     steady: frozenset[Node]
     own_products: bool
     trains: bool = True
+    source_mask: Node | None = None
 
     def __post_init__(self) -> None:
         graph = self.graph
@@ -293,4 +295,5 @@ class Plan:
             steps(self.backward),
             self.recurrent,
             self.row_threads,
+            NOWHERE if self.source_mask is None else self.inputs.index(self.source_mask),
         )

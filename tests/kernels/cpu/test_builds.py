@@ -26,6 +26,7 @@ KERNEL_TESTS = [
     "tests/kernels/cpu/test_threads.py",
     "tests/kernels/cpu/test_narrow.py",
 ]
+CHECKS_AS_CALLS = "--param=asan-instrumentation-with-call-threshold=0"  # which compile faster
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
 
@@ -71,7 +72,7 @@ def test_under_address_sanitizer():
         pytest.skip("g++ has no AddressSanitizer runtime here")
     assert_kernel_tests_pass(
         CXX="g++",
-        RNNLG_CXXFLAGS="-march=native -O1 -fsanitize=address --param=asan-instrumentation-with-call-threshold=0",
+        RNNLG_CXXFLAGS=f"-march=native -O1 -fsanitize=address {CHECKS_AS_CALLS}",
         LD_PRELOAD=" ".join(found),
         ASAN_OPTIONS="detect_leaks=0",
     )

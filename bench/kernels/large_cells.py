@@ -8,13 +8,13 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 from torch.nn import Conv1d, Linear, LSTMCell
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
-from bench.measure import OURS, Case, Planned, Run, on, peak_bytes, tensors_agree, with_gradients
+from bench.measure import OURS, Case, Planned, Run, on, tensors_agree, with_gradients
 from bench.steps.problem import Problem, randn
 from rnnlg_cuda import cells, nn
 
-WORK, ONE_ROW = "large cells", "one wide row"
+WORK, LONG, ONE_ROW = "large cells", "a long delta rule", "one wide row"
 CHUNKWISE, LOOP = "fla's chunkwise form", "loop"
 HEADS, HEAD_SIZE, ROUNDS = 4, 64, 3
 
@@ -47,6 +47,7 @@ class LocationSensitive(torch.nn.Module):
 
 
 def _delta_problem(T: int, B: int) -> Problem:
+    torch.manual_seed(0)
     shape = T, B, HEADS, HEAD_SIZE
     keys, rates = (
         normalize(torch.randn(shape), dim=3).requires_grad_(),
@@ -65,28 +66,42 @@ def _runs(problem: Problem) -> dict[str, Run]:
     }
 
 
-def delta_case(device: torch.device, T: int, B: int = 8) -> Case:
-    """fla gets its tensors with the heads ahead of the steps, as it wants them."""
+def _chunkwise(problem: Problem, rows: int) -> Run:
+    """Over the first rows. fla gets its tensors with the heads ahead of the steps, as it wants them."""
     from fla.ops.delta_rule.naive import delta_rule_chunkwise
 
-    torch.manual_seed(0)
+    theirs = [t.detach()[:, :rows].movedim(0, 2).contiguous().requires_grad_() for t in problem.x]
+    others = problem.x[0].shape[1] - rows
+
+    def forward() -> Tensor:
+        output = delta_rule_chunkwise(*theirs)[0].movedim(2, 0)
+        return pad(output, (0, 0, 0, 0, 0, others)) if others else output  # to get the same gradient
+
+    return with_gradients(forward, theirs)
+
+
+def _agree_with_fla(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    output, *grads = theirs
+    rows = len(grads[0])
+    return tensors_agree([t[:, :rows] for t in ours], [output[:, :rows], *(d.movedim(2, 0) for d in grads)])
+
+
+def delta_case(device: torch.device, T: int = 256, B: int = 8) -> Case:
     problem = _delta_problem(T, B)
-    theirs = [t.detach().movedim(0, 2).contiguous().requires_grad_() for t in problem.x]
-    chunkwise = with_gradients(lambda: delta_rule_chunkwise(*theirs)[0].movedim(2, 0), theirs)
-    runs = {OURS: _runs(problem)[OURS], CHUNKWISE: chunkwise}
-
-    def agree(ours: list[Tensor], found: list[Tensor]) -> bool:
-        return tensors_agree(ours, [found[0], *(d.movedim(2, 0) for d in found[1:])])
-
-    def megabytes() -> float:
-        """At the peak, apart from the output and the gradients, which any way of running it must make."""
-        results = problem.x[0].nbytes + sum(t.nbytes for t in problem.x)
-        return round((peak_bytes(runs[OURS], device) - results) / 1e6, 1)
-
+    runs = {OURS: _runs(problem)[OURS], CHUNKWISE: _chunkwise(problem, B)}
     shape = {"cell": f"The delta rule, {HEADS} × {HEAD_SIZE} × {HEAD_SIZE}", "T": T, "B": B}
-    runs[OURS]()  # compiles
-    notes = {"megabytes": megabytes}
-    return Case(WORK, shape, runs, agree=agree, memory=False, once=T > 256, notes=notes)
+    return Case(WORK, shape, runs, agree=_agree_with_fla, memory=False)
+
+
+def long_case(device: torch.device, T: int = 4096, B: int = 8) -> Case:
+    """fla takes so long here that it checks one row."""
+    problem = _delta_problem(T, B)
+    run = _runs(problem)[OURS]
+    results = run()
+    if not _agree_with_fla(results, _chunkwise(problem, 1)()):
+        raise AssertionError(f"{LONG}: {CHUNKWISE} and ours give different results")
+    notes = {"result_bytes": sum(t.nbytes for t in results)}
+    return Case(LONG, {"T": T, "B": B}, {OURS: run}, once=True, notes=notes)
 
 
 def attention_case(device: torch.device, H: int, T: int = 50, B: int = 8, S: int = 120, E: int = 512) -> Case:
@@ -109,7 +124,7 @@ def one_row_case(device: torch.device, name: str, H: int, T: int = 96) -> Case:
 
 def cases(device: torch.device) -> Iterator[Planned]:
     if find_spec("fla"):
-        yield from (partial(delta_case, device, T) for T in (256, 4096))
+        yield from (partial(delta_case, device), partial(long_case, device))
     yield from (partial(attention_case, device, H) for H in (256, 1024))
     for name in ("DeltaNet", "SelectiveSSM", "SpikingLIF"):
         yield partial(one_row_case, device, name, 512)

@@ -70,11 +70,18 @@ def training(timings: Timings) -> str:
 def large(timings: Timings) -> str:
     rows = []
     for runs in _shapes(timings, large_cells.WORK):
-        raw, (peer,) = runs[0].raw, runs[0].peers()
-        rows.append(
-            [*raw["shape"].values(), _ms(runs), peer, _speedups(runs, peer), raw.get("megabytes", "")]
-        )
-    return table(["Cell", "T", "B", "ms", "Against", "Speed-up", "MB"], rows)
+        (peer,) = runs[0].peers()
+        rows.append([*runs[0].raw["shape"].values(), _ms(runs), peer, _speedups(runs, peer)])
+    return table(["Cell", "T", "B", "ms", "Against", "Speed-up"], rows)
+
+
+def long_megabytes(timings: Timings) -> str:
+    extra = [
+        one.raw["peak_bytes"][OURS] - one.raw["result_bytes"]
+        for one in timings.all
+        if "result_bytes" in one.raw
+    ]
+    return f"{max(extra) / 1e6:.0f} MB" if extra else NOT_MEASURED
 
 
 def one_row(timings: Timings) -> str:
@@ -123,6 +130,7 @@ def all_tables(results: Path) -> dict[str, str]:
         "other_steps": other_steps(others) if others else NOT_MEASURED,
         "training": training(others) if others else NOT_MEASURED,
         "large": large(published),
+        "long_megabytes": long_megabytes(published),
         "one_row": one_row(published),
         "compilers_machine": machine(compilers.environment),
         "compilers": gallery(compilers, (scan.SCRIPT, scan.COMPILED_STEP, scan.COMPILED_LOOP)),

@@ -11,12 +11,11 @@ from bench.pages.markdown import NOT_MEASURED, machine, table
 from bench.pages.timings import Timing, Timings
 from rnnlg_cuda.core.run_format import read_json
 
-# Each work's label, and the speed-up that every shape should reach.
 GRID = {
-    "inference": ("Fused, with no gradients, against torch.nn", 0.95),
-    "training": ("Fused, with gradients, against torch.nn", 0.95),
-    "frozen float32": ("Frozen float32 against ONNX Runtime", 0.95),
-    "frozen int8": ("Frozen int8 against torch's dynamic int8", 1.3),
+    "inference": "Fused, with no gradients, against torch.nn",
+    "training": "Fused, with gradients, against torch.nn",
+    "frozen float32": "Frozen float32 against ONNX Runtime",
+    "frozen int8": "Frozen int8 against torch's dynamic int8",
 }
 AUTOCAST = (
     "The next table is forward and backward under bfloat16 autocast, at T = 20 and B = 64. On a processor\n"
@@ -24,8 +23,8 @@ AUTOCAST = (
 )
 
 
-def _pair(ratios: Sequence[float], bound: float = 0) -> str:
-    return " / ".join(f"{ratio:.2f}×" if ratio >= bound else f"**{ratio:.2f}×**" for ratio in ratios)
+def _pair(ratios: Sequence[float]) -> str:
+    return " / ".join(f"{ratio:.2f}×" if ratio >= 1 else f"**{ratio:.2f}×**" for ratio in ratios)
 
 
 def _by_shape(timings: Timings, work: str) -> list[tuple[Timing, ...]]:
@@ -34,12 +33,12 @@ def _by_shape(timings: Timings, work: str) -> list[tuple[Timing, ...]]:
 
 def summary(timings: Timings) -> str:
     rows = []
-    for work, (label, bound) in GRID.items():
+    for work, label in GRID.items():
         ratios = [[one.speedup() for one in timings.find(work, count)] for count in timings.threads]
-        under = " / ".join(str(sum(ratio < bound for ratio in each)) for each in ratios)
-        figures = (_pair(list(map(pick, ratios)), bound) for pick in (min, geometric_mean, max))
-        rows.append([label, f"≥ {bound}×", len(ratios[0]), under, *figures])
-    return table(["Work", "Target", "Shapes", "Under it", "Worst", "Geometric mean", "Best"], rows)
+        under = " / ".join(str(sum(ratio < 1 for ratio in each)) for each in ratios)
+        figures = (_pair(list(map(pick, ratios))) for pick in (min, geometric_mean, max))
+        rows.append([label, len(ratios[0]), under, *figures])
+    return table(["Work", "Shapes", "Lost", "Worst", "Geometric mean", "Best"], rows)
 
 
 def by_layer(timings: Timings) -> str:
@@ -52,17 +51,17 @@ def by_layer(timings: Timings) -> str:
     return table(["Geometric mean", *(work.capitalize() for work in GRID)], rows)
 
 
-def misses(timings: Timings) -> str:
+def losses(timings: Timings) -> str:
     rows = [
         [
             work.capitalize(),
             *runs[0].raw["shape"].values(),
             " / ".join(f"{one.ms():.3g}" for one in runs),
-            _pair(ratios, bound),
+            _pair(ratios),
         ]
-        for work, (_, bound) in GRID.items()
+        for work in GRID
         for runs in _by_shape(timings, work)
-        if min(ratios := [one.speedup() for one in runs]) < bound
+        if min(ratios := [one.speedup() for one in runs]) < 1
     ]
     return table(["Work", "Layer", "T", "B", "H", "ms", "Speed-up"], rows)
 
@@ -72,7 +71,7 @@ def autocast(timings: Timings) -> str:
         [
             runs[0].raw["shape"]["layer"],
             runs[0].raw["shape"]["H"],
-            *(_pair([one.speedup(peer) for one in runs], 1) for peer in (IN_FLOAT32, PEER)),
+            *(_pair([one.speedup(peer) for one in runs]) for peer in (IN_FLOAT32, PEER)),
         ]
         for runs in _by_shape(timings, "autocast")
     ]
@@ -88,7 +87,7 @@ def other_projects(timings: Timings) -> str:
             for one in timings.find(work, count)
             if one.raw["shape"]["model"] == model
         ]
-        return _pair([one.ms(PEER) / one.ms(ours) for one in runs], 1)
+        return _pair([one.ms(PEER) / one.ms(ours) for one in runs])
 
     rows = [
         [
@@ -122,7 +121,7 @@ def scaling(path: Path) -> str:
     def growth(pair: Sequence[float], form: str) -> list[str]:
         small, large = pair
         ratio = f"{large / small:.1f}×"
-        return [f"{small:{form}} to {large:{form}}", ratio if large <= 12 * small else f"**{ratio}**"]
+        return [f"{small:{form}} to {large:{form}}", ratio]
 
     found = read_json(path)
     rows = [
@@ -141,13 +140,13 @@ def _finished(path: Path) -> Timings | None:
 
 def other_model_tables(results: Path) -> dict[str, str]:
     grid, projects = (_finished(results / f"cpu-{name}.json") for name in ("drop-in", "projects"))
-    tables = dict.fromkeys(("layer_grid", "layer_misses", "other_projects"), NOT_MEASURED)
+    tables = dict.fromkeys(("layer_grid", "layer_losses", "other_projects"), NOT_MEASURED)
     if grid:
-        tables["layer_misses"] = misses(grid)
+        tables["layer_losses"] = losses(grid)
         parts = (
             summary(grid),
             by_layer(grid),
-            "[Every shape that misses](timings.md#layers-in-other-models) is listed.",
+            "[Every shape that loses](timings.md#layers-in-other-models) is listed.",
         )
         lowered = AUTOCAST, autocast(grid)
         tables["layer_grid"] = "\n\n".join([f"Measured on {machine(grid.environment)}.", *parts, *lowered])

@@ -6,15 +6,12 @@ from bench.measure import OUTPUT_PRODUCTS, TF32
 from bench.pages.markdown import table
 from bench.pages.timings import Timing, Timings
 
-TEXT_TARGETS = {"training": 1.3, "decoding": 2, "decoding in int8": 3}
 TITLES = {
     "sclstm": "SC-LSTM",
     "sclstm growth": "SC-LSTM by T, B and D",
     "sclstm in bfloat16": "SC-LSTM in bfloat16",
     "wide scan": "`Scan` at larger widths",
     "epoch": "A training epoch, batch 32",
-    "test split": "Decoding a test split to text, five outputs an act",
-    "one act": "One act of four slots through a loaded `Generator`",
 }
 
 
@@ -82,18 +79,19 @@ def every_work(timings: Timings) -> str:
 
 def text_models(timings: Timings) -> str:
     rows = []
-    for work, target in TEXT_TARGETS.items():
-        for runs in _shapes(timings, work):
-            shape, ratios = dict(runs[0].raw["shape"]), [one.speedup() for one in runs]
-            cells = [
-                [f"{one.ms():.0f}" for one in runs],
-                [f"{ratio:.2f}×" if ratio >= target else f"**{ratio:.2f}×, missed**" for ratio in ratios],
-                [f"{one.speedup(OUTPUT_PRODUCTS):.0%}" for one in runs],
-            ]
-            label = f"{work.capitalize()} `{shape.pop('model')}`"
-            sizes = ", ".join(f"{key} = {value:,}" for key, value in shape.items())
-            rows.append([label, sizes, f"≥ {target}×", *map(" / ".join, cells)])
-    return table(["Work", "Shape", "Target", "ms", "Speed-up", "Output products"], rows)
+    for runs in _shapes(timings, "training"):
+        shape = dict(runs[0].raw["shape"])
+        cells = [
+            [f"{one.ms():.0f}" for one in runs],
+            [f"{one.speedup():.2f}×" for one in runs],
+            [f"{one.speedup(OUTPUT_PRODUCTS):.0%}" for one in runs],
+        ]
+        label, sizes = (
+            f"`{shape.pop('model')}`",
+            ", ".join(f"{key} = {value:,}" for key, value in shape.items()),
+        )
+        rows.append([label, sizes, *map(" / ".join, cells)])
+    return table(["Model", "Shape", "ms", "Speed-up", "Output products"], rows)
 
 
 def _sizes(one: Timing) -> str:

@@ -5,12 +5,13 @@ from string import Template
 
 from bench.pages import (
     figures,
+    generation_tables,
     kind_tables,
     more_text_tables,
     quality_tables,
     scan_tables,
     speed_tables,
-    targets,
+    summaries,
     text_tables,
 )
 from bench.pages.markdown import machine
@@ -30,29 +31,30 @@ def _write(name: str, docs: Path, **parts: str) -> None:
 
 def _gpu_tables(gpu: Timings) -> str:
     left = f" **Cases not yet measured: {len(gpu.unfinished)}.**" if gpu.unfinished else ""
-    return f"Measured on {machine(gpu.environment)}.{left}\n\n{speed_tables.every_work(gpu)}"
+    return f"Measured on {machine(gpu.environment)}.{left}\n\n{summaries.on_gpu(gpu)}\n\n{speed_tables.every_work(gpu)}"
 
 
 def write_all(results: Path, docs: Path) -> None:
-    parts = "", "-avx2", "-texts", "-handwriting"
-    cpu, avx2, texts, handwriting = (Timings(read_json(results / f"cpu{part}.json")) for part in parts)
-    optional = results / "cuda.json", results / "cpu-no-kernels.json"
-    gpu, no_kernels = (Timings(read_json(path)) if path.exists() else None for path in optional)
+    parts = "", "-avx2", "-texts", "-handwriting", "-no-kernels"
+    cpu, avx2, texts, handwriting, no_kernels = (
+        Timings(read_json(results / f"cpu{part}.json")) for part in parts
+    )
+    decoder = Timings(read_json(results / "cpu-decoder.json"))
+    gpu = Timings(read_json(results / "cuda.json")) if (results / "cuda.json").exists() else None
     others = other_model_tables(results)
     _write(
         "performance.md",
         docs,
         machine=machine(cpu.environment),
         ceilings=speed_tables.ceilings(cpu),
-        cpu_targets=targets.on_cpu(cpu),
-        no_kernels=targets.without_kernels(no_kernels)
-        + (f"\n\nMeasured on {machine(no_kernels.environment)}." if no_kernels else ""),
+        cpu_summary=summaries.on_cpu(cpu),
+        no_kernels=summaries.without_kernels(no_kernels),
+        no_kernels_machine=machine(no_kernels.environment),
         **others,
         texts=speed_tables.text_models(texts),
         texts_machine=machine(texts.environment),
         handwriting=speed_tables.handwriting(handwriting),
         handwriting_machine=machine(handwriting.environment),
-        gpu_targets=targets.on_gpu(gpu),
         gpu_tables=_gpu_tables(gpu) if gpu else "**Nothing has been measured on a GPU.**",
     )
     _write(
@@ -60,10 +62,13 @@ def write_all(results: Path, docs: Path) -> None:
         docs,
         machine=machine(cpu.environment),
         cpu_tables=speed_tables.every_work(cpu),
+        decoder_machine=machine(decoder.environment),
+        decoder=speed_tables.summary(decoder),
         avx2_machine=machine(avx2.environment),
         avx2=speed_tables.summary(avx2),
         **others,
     )
+    _write("generation-timings.md", docs, **generation_tables.all_tables(results))
     _write("cell-timings.md", docs, **scan_tables.all_tables(results))
     quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
     facts = read_json(results / "facts.json")["results"]

@@ -16,10 +16,11 @@ from bench.measure import OURS, PLAIN, Case, Planned, plainly
 from bench.runs.jobs import FOLDER, trained
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core.run_format import read_config
+from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.loading import load_ensemble
 from train.families import task_of
 
-WORK, DATA = "one input", os.environ.get("RNNLG_DATA", "data")
+ONE, SPLIT, DATA = "one input", "test split", os.environ.get("RNNLG_DATA", "data")
 ACT = "inform(name='Seven Days';food=Chinese;area=downtown;pricerange=cheap)"
 # Each run's command, and an input. None stands for the first of its test split.
 RUNS: dict[str, tuple[str, Any]] = {
@@ -49,10 +50,12 @@ RUNS: dict[str, tuple[str, Any]] = {
 def _input(name: str) -> Any:
     command, given = RUNS[name]
     trained(f"brief-{name}", command)
-    if given is not None:
-        return given
+    return _test_split(name)[0][0] if given is None else given
+
+
+def _test_split(name: str) -> Any:
     config = read_config(FOLDER / f"brief-{name}")
-    return task_of(config["model"]).load(config["source"], config["model"]).test[0][0]
+    return task_of(config["model"]).load(config["source"], config["model"]).test
 
 
 def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: float = 0) -> Case:
@@ -71,8 +74,24 @@ def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: fl
         "decode": decode,
     }
     return Case(
-        WORK, shape, {OURS: ours, PLAIN: plainly(ours)}, agree=lambda a, b: a == b, memory=False, rounds=5
+        ONE, shape, {OURS: ours, PLAIN: plainly(ours)}, agree=lambda a, b: a == b, memory=False, rounds=5
     )
+
+
+def split_case(device: torch.device, name: str) -> Case:
+    """With the outputs that `evaluate` scores. Rounding may settle a near tie either way."""
+    _input(name)
+    system = Neural(load_ensemble([FOLDER / f"brief-{name}"]).to(device).freeze())
+    inputs = [example[:1] if name == "seq2seq" else example.act for example in _test_split(name)[:300]]
+
+    def ours() -> list[list[str]]:
+        return system.lines(inputs, 1, for_scoring=name != "seq2seq")
+
+    def agree(found: list[list[str]], expected: list[list[str]]) -> bool:
+        return sum(a == b for a, b in zip(found, expected, strict=True)) >= 0.99 * len(found)
+
+    runs = {OURS: ours, PLAIN: plainly(ours)}
+    return Case(SPLIT, {"run": name, "inputs": len(inputs)}, runs, agree=agree, memory=False, rounds=3)
 
 
 def cases(device: torch.device) -> Iterator[Planned]:
@@ -81,3 +100,5 @@ def cases(device: torch.device) -> Iterator[Planned]:
             yield partial(case, device, name, decode)
         yield partial(case, device, "sclstm", decode, 3)
     yield partial(case, device, "hred", "beam", mmi=0.5)
+    for name in ("sclstm", "encdec", "seq2seq"):
+        yield partial(split_case, device, name)

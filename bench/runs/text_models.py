@@ -1,4 +1,4 @@
-"""Training and decoding the text models, against the same models built from torch.nn's parts.
+"""Training the text models, against the same models built from torch.nn's parts.
 
 It times the runs that `python -m bench texts` leaves, on their own corpora.
 """
@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,15 +16,12 @@ from bench.measure import OURS, Case, Planned, Run, on, tensors_agree
 from bench.measure import OUTPUT_PRODUCTS as FLOOR
 from bench.runs import torch_parts
 from bench.runs.jobs import FOLDER
-from bench.runs.whole_runs import mostly_equal
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.network import Losses
 from rnnlg_cuda.core.run_format import read_config
-from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.core.tokens import Batch, TokenNetwork
 from rnnlg_cuda.loading import load_bundle
 from rnnlg_cuda.ops.adamw import MAX_NORM, AdamW
-from rnnlg_cuda.options import Weights
 from train.engine.placement import Placement
 from train.engine.training import make_trainer
 from train.families import interface_of, task_of
@@ -126,36 +122,6 @@ def training_case(run: Path, device: torch.device) -> Case:
     )
 
 
-def decoding_case(run: Path, device: torch.device, weights: Weights = "float32") -> Case:
-    bundle, corpus = _opened(run, device)
-    ours, inputs = bundle.networks[0], [turns[:1] for turns in corpus.test]
-    peer = PEERS["seq2seq"](ours).to(device).eval()
-    bundle.freeze(weights)
-
-    def theirs() -> list[list[str]]:
-        with mock.patch.object(Bundle, "generators", [peer]):
-            return Neural(bundle, cuda_graphs=False).lines(inputs, 1)
-
-    with mock.patch.object(peer, "step", wraps=peer.step) as step:
-        theirs()
-    runs: dict[str, Run] = {
-        OURS: on("fused", lambda: Neural(bundle).lines(inputs, 1)),
-        PEER: on("eager", theirs),
-        FLOOR: _output_products(ours, [len(call.args[0]) for call in step.call_args_list], backward=False),
-    }
-    shape = {"model": "seq2seq", "K": bundle.decoding.beam, "H": ours.hidden, "V": len(ours.words)}
-    work, agree = ("decoding", mostly_equal) if weights == "float32" else (f"decoding in {weights}", _alike)
-    return Case(work, shape, runs, unlike=(FLOOR,), agree=agree, memory=False, rounds=3)
-
-
-def _alike(ours: list[list[str]], theirs: list[list[str]]) -> bool:
-    """Narrow weights settle more near ties the other way. `python -m bench weights` gives the scores."""
-    return sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.85 * len(ours)
-
-
 def cases(device: torch.device) -> Iterator[Planned]:
     for name in TIMED:
         yield partial(training_case, FOLDER / name, device)
-    yield partial(decoding_case, FOLDER / "translation-default", device)
-    if device.type == "cpu":
-        yield partial(decoding_case, FOLDER / "translation-default", device, "int8")

@@ -126,10 +126,6 @@ class Translator(_Attending):
     def whole(self, state: Tensors, context: Tensors) -> None:
         return None
 
-    def step(self, words: Tensor, state: Tensors, *context: Tensor) -> tuple[Tensor, Tensors]:
-        y, state = self.run(embedding(words[None], self.words), state, context)
-        return linear(y[0], self.words, self.output_bias), state
-
 
 class Poet(_Attending):
     def __init__(self, ours: Any) -> None:

@@ -1,4 +1,4 @@
-"""Training epochs and decoding, fused against `--no-fused`, with everything else the same."""
+"""Training epochs, fused against `--no-fused`, with everything else the same."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -8,9 +8,7 @@ import torch
 
 from bench.measure import OURS, Case, Planned, Run, on
 from bench.runs.corpora import corpus
-from rnnlg_cuda import Generator
 from rnnlg_cuda.core.bundle import Bundle
-from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.families.acts.options import ActArchitecture, ActDecoding
 from rnnlg_cuda.families.acts.text.codec import Codec
 from train.engine.loop import Trainer
@@ -19,8 +17,6 @@ from train.engine.tokens import Encoded
 from train.engine.training import make_trainer
 from train.families.acts.options import ActRecipe, TrainActs
 from train.families.acts.task import TASK, encode
-
-DECODED_AFTER = 8  # epochs; sentences must be of natural length
 
 
 @cache
@@ -62,41 +58,7 @@ def epoch_case(device: torch.device, model: str, data: str) -> Case:
     return Case("epoch", shape, runs, agree=lambda a, b: abs(a - b) < 0.01 * b, memory=False, rounds=3)
 
 
-def mostly_equal(ours: list[list[str]], theirs: list[list[str]]) -> bool:
-    """Rounding may settle a near tie either way."""
-    return sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.99 * len(ours)
-
-
-@cache
-def _trained(model: str, device: torch.device) -> Bundle:
-    bundle, trainer = _trainer(model, "tv", device, device.type == "cuda", DECODED_AFTER)
-    for epoch in range(DECODED_AFTER):
-        trainer.epoch(epoch, (1,))
-    return bundle.freeze()  # as `Generator.load` leaves it
-
-
-def decoding_case(device: torch.device, model: str, whole_split: bool) -> Case:
-    bundle, acts = _trained(model, device), [example.act for example in corpus("tv").test]
-    shape = {"model": model, "data": corpus("tv").name, "beam": 20}
-    if whole_split:
-        runs = {
-            OURS: on("fused", lambda: Neural(bundle).lines(acts, 5, for_scoring=True)),
-            "eager": on("eager", lambda: Neural(bundle, False).lines(acts, 5, for_scoring=True)),
-        }
-        return Case("test split", shape, runs, agree=mostly_equal, memory=False, rounds=3)
-    one = [next(act.source for act in acts if len(act.items) == 4 and not bundle.codec.unseen(act))]
-    fused, eager = Generator(bundle), Generator(bundle, cuda_graphs=False)
-    runs = {
-        OURS: on("fused", lambda: fused.generate(one, best_attempt=True)),
-        "eager": on("eager", lambda: eager.generate(one, best_attempt=True)),
-    }
-    return Case("one act", shape, runs, agree=lambda a, b: a == b, memory=False)
-
-
 def cases(device: torch.device) -> Iterator[Planned]:
     for data in ("restaurant", "laptop"):
         for model in ("sclstm", "encdec"):
             yield partial(epoch_case, device, model, data)
-    for model in ("sclstm", "encdec"):
-        for whole_split in (True, False):
-            yield partial(decoding_case, device, model, whole_split)

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.core.family import CodecT, DecodingT, Family
+from rnnlg_cuda.core.parts import CodecT, DecodingT, Parts
 from rnnlg_cuda.core.run_format import CONFIG, WEIGHTS, write_atomically
 from rnnlg_cuda.errors import InputError
 from rnnlg_cuda.nn.swap import freeze
@@ -30,7 +30,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(f"{path}: truncated or damaged ({error})") from None
 
 
-def saved_codec(family: Family[CodecT, Any], config: dict[str, Any]) -> CodecT:
+def saved_codec(family: Parts[CodecT, Any], config: dict[str, Any]) -> CodecT:
     tokens = {"tokens": config["vocabulary"]} if "vocabulary" in config else {}
     return family.codec.from_json(config["ontology"] | tokens)
 
@@ -39,7 +39,7 @@ def saved_codec(family: Family[CodecT, Any], config: dict[str, Any]) -> CodecT:
 class Bundle(Generic[CodecT, DecodingT]):
     """One or more generators, then any rerankers or trackers, over one codec."""
 
-    family: Family[CodecT, DecodingT]
+    family: Parts[CodecT, DecodingT]
     names: list[str]
     networks: list[Any]  # of the classes that the family gives for `names`
     codec: CodecT
@@ -49,7 +49,7 @@ class Bundle(Generic[CodecT, DecodingT]):
     @classmethod
     def fresh(
         cls,
-        family: Family[CodecT, DecodingT],
+        family: Parts[CodecT, DecodingT],
         names: list[str],
         codec: CodecT,
         architecture: Architecture,
@@ -59,7 +59,7 @@ class Bundle(Generic[CodecT, DecodingT]):
         return cls(family, names, networks, codec, architecture, decoding)
 
     @classmethod
-    def from_config(cls, family: Family[CodecT, DecodingT], config: dict[str, Any]) -> Self:
+    def from_config(cls, family: Parts[CodecT, DecodingT], config: dict[str, Any]) -> Self:
         codec, names = saved_codec(family, config), config["networks"]
         architecture = family.networks[names[0]].ARCHITECTURE(**config["architecture"])
         if family.model_of(names) != config["model"]:

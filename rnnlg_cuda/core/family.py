@@ -1,29 +1,12 @@
 """What shared code asks of a family: the models that read and write the same things."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar
 
-from rnnlg_cuda.core.network import Network
-
-if TYPE_CHECKING:
-    from rnnlg_cuda.core.bundle import Bundle
-    from rnnlg_cuda.core.system import Baseline
-
-
-class AnyCodec(Protocol):
-    """What a run learnt from its corpus besides weights, such as a vocabulary or the scale of its values."""
-
-    @property
-    def sizes(self) -> Any:
-        """What the networks are built from."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Any vocabulary goes under "tokens"."""
-
-    @classmethod
-    def from_json(cls, data: Any) -> Self: ...
+from rnnlg_cuda.core.bundle import Bundle
+from rnnlg_cuda.core.parts import CodecT, DecodingT, Parts
 
 
 @dataclass(frozen=True)
@@ -48,16 +31,9 @@ def marked(text: str, ids: Sized, max_length: int) -> str:
     return CutOff(text) if len(ids) + 1 == max_length else text
 
 
-CodecT = TypeVar("CodecT", bound=AnyCodec)
-DecodingT = TypeVar("DecodingT")
-
-
-class Family(ABC, Generic[CodecT, DecodingT]):
+class Family(Parts[CodecT, DecodingT], ABC):
     """Inputs and outputs are of the family's own types. Only `read` and `as_line` deal in strings."""
 
-    networks: ClassVar[Mapping[str, type[Network]]]  # each name is also a module of `reference.models`
-    codec: type[CodecT]
-    decoding: type[DecodingT]  # a frozen dataclass, whose fields are the keywords of `Generator.generate`
     reads_blank: ClassVar[bool] = False  # whether a blank line is an input like any other
 
     @abstractmethod
@@ -70,18 +46,18 @@ class Family(ABC, Generic[CodecT, DecodingT]):
 
     @abstractmethod
     def generate(
-        self, bundle: "Bundle[CodecT, DecodingT]", inputs: Sequence[Any], n: int, cuda_graphs: bool
+        self, bundle: Bundle[CodecT, DecodingT], inputs: Sequence[Any], n: int, cuda_graphs: bool
     ) -> list[list[Any]]:
         """From one to n distinct outputs for each input, best first."""
 
     def generate_for_scoring(
-        self, bundle: "Bundle[CodecT, DecodingT]", inputs: Sequence[Any], n: int, cuda_graphs: bool
+        self, bundle: Bundle[CodecT, DecodingT], inputs: Sequence[Any], n: int, cuda_graphs: bool
     ) -> list[list[Any]]:
         """As `generate`, where the family's evaluation gives inputs or wants outputs in another form."""
         return self.generate(bundle, inputs, n, cuda_graphs)
 
     def candidates(
-        self, bundle: "Bundle[CodecT, DecodingT]", inputs: Sequence[Any], n: int, cuda_graphs: bool
+        self, bundle: Bundle[CodecT, DecodingT], inputs: Sequence[Any], n: int, cuda_graphs: bool
     ) -> list[list[Candidate]] | None:
         """The outputs of `generate` as text with their scores and problems, if the family knows any."""
         return None
@@ -94,8 +70,8 @@ class Family(ABC, Generic[CodecT, DecodingT]):
         """Why the output must not be given to someone who asked only for the text, and what to do."""
         return None
 
-    def baseline(self, config: dict[str, Any]) -> "Baseline[CodecT, DecodingT]":
-        """The model of a run that the registry's `BASELINES` gives to this family."""
+    def baseline(self, config: dict[str, Any]) -> Any:
+        """The `Baseline` of a run that the registry's `BASELINES` gives to this family."""
         raise NotImplementedError
 
     def notices(self, codec: CodecT) -> list[str]:
@@ -113,7 +89,3 @@ class Family(ABC, Generic[CodecT, DecodingT]):
     def converses(self, codec: CodecT) -> bool:
         """Whether `chat` can use the run. It gives `read` a tuple of the turns so far."""
         return False
-
-    def model_of(self, names: Sequence[str]) -> str:
-        """The command that trains these networks."""
-        return names[0]

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from rnnlg_cuda.core.bundle import Bundle
-from rnnlg_cuda.core.family import CUT_OFF, Candidate, CodecT, CutOff, DecodingT, Family
+from rnnlg_cuda.core.family import CUT_OFF, Candidate, CutOff, Family
+from rnnlg_cuda.core.parts import CodecT, DecodingT
 from rnnlg_cuda.errors import InputError
 
 
@@ -76,6 +77,7 @@ class System(ABC, Generic[CodecT, DecodingT]):
 
 class Neural(System[CodecT, DecodingT]):
     def __init__(self, bundle: Bundle[CodecT, DecodingT], cuda_graphs: bool = True) -> None:
+        assert isinstance(bundle.family, Family)
         self.family, self.codec = bundle.family, bundle.codec
         self.bundle, self.cuda_graphs = bundle, cuda_graphs
 

@@ -13,7 +13,7 @@ from bench import __main__ as command
 from bench import measure, speed
 from bench.kernels import attention_decoder, drop_in, no_kernels, peers, recurrence, sclstm
 from bench.measure import AUTO, OURS, Case, check, peak_bytes
-from bench.pages import speed_tables, targets
+from bench.pages import speed_tables, summaries
 from bench.pages.other_models import NOT_MEASURED, other_model_tables, other_projects
 from bench.pages.timings import Timings
 from rnnlg_cuda import InputError
@@ -145,7 +145,7 @@ def test_a_tf32_peer_may_round_its_operands_but_not_be_wrong():
             check(Case("work", {}, {OURS: exact, name: run}))
 
 
-def test_the_gpu_targets_are_against_the_fastest_cudnn_and_credit_only_our_kernels():
+def test_the_gpu_figures_are_against_the_fastest_cudnn_and_credit_only_our_kernels():
     def result(dtype, H, ms):
         shape = {"T": 20, "B": 64, "H": H, "rows": "padded", "dtype": dtype}
         times = {name: [value] * 3 for name, value in ms.items()}
@@ -158,11 +158,11 @@ def test_the_gpu_targets_are_against_the_fastest_cudnn_and_credit_only_our_kerne
         result("float16", 512, {OURS: 1, AUTO: 1, "torch.nn": 1}),
     ]
     timings = Timings({"environment": {}, "ceilings": {"1": {}}, "results": results, "unfinished": []})
-    table = targets.on_gpu(timings)
-    assert "LSTM, H = 200 and 256, against cuDNN | ≥ 1.50× | **1.20×, missed** |" in table
-    assert "LSTM, H = 200 and 256, against cuDNN without tf32 | ≥ 1.50× | 2.00× |" in table
-    assert "GRU, H = 200 and 256, against cuDNN | ≥ 1.50× | not measured |" in table
-    assert "at every shape, against cuDNN | ≥ 0.95× | **0.90× to 1.50×, missed** |" in table
+    table = summaries.on_gpu(timings)
+    assert "LSTM, H = 200 and 256, against cuDNN | 1.20× |" in table
+    assert "LSTM, H = 200 and 256, against cuDNN without tf32 | 2.00× |" in table
+    assert "GRU" not in table.replace("LSTM, GRU and RNN", "")
+    assert "at every shape, against cuDNN | 0.90× to 1.50× |" in table
     assert "torch.nn, tf32, graph | 1.20× | 2.00× | 0.90× |" in speed_tables.every_work(timings)
 
 
@@ -186,7 +186,7 @@ def test_the_layers_grid_is_summarised_only_once_it_is_whole(tmp_path, monkeypat
     assert not speed.run(["drop_in"], CPU, [1], tmp_path / "cpu-drop-in.json", 0)
     assert other_model_tables(tmp_path)["layer_grid"] == NOT_MEASURED
     assert speed.run(["drop_in"], CPU, [1], tmp_path / "cpu-drop-in.json", math.inf, resume=True)
-    assert "against ONNX Runtime | ≥ 0.95× | 1 |" in other_model_tables(tmp_path)["layer_grid"]
+    assert "against ONNX Runtime | 1 |" in other_model_tables(tmp_path)["layer_grid"]
 
 
 def test_other_projects_are_compared_with_their_own_unfused_models():

@@ -20,7 +20,7 @@ from bench.gpu.results import Results
 from bench.gpu.timer import Step
 from bench.kernels import peers, recurrence, wide_scan
 from bench.measure import AUTO, OURS, Case
-from bench.pages import speed_tables, targets
+from bench.pages import speed_tables, summaries
 from bench.pages.timings import Timings
 from rnnlg_cuda import InputError
 
@@ -112,7 +112,7 @@ def test_a_rehearsal_survives_a_crash_and_a_hang_in_each_part(run, tmp_path, mon
         [OURS, "loop", wide_scan.CUDNN],
     ]
     assert "| LayerNormLSTM | 4 | 2 | 256 | bfloat16 |" in speed_tables.every_work(Timings(saved))
-    assert "its loop in a graph | ≥ 2.00× | not measured |" in targets.on_gpu(Timings(saved))
+    assert "its loop in a graph" not in summaries.on_gpu(Timings(saved))
 
 
 def test_resuming_keeps_what_passed_and_a_broken_part_spares_the_next(run, tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from rnnlg_cuda.core.bundle import Bundle
 from rnnlg_cuda.core.dataset import Dataset
-from rnnlg_cuda.core.family import CodecT, Family
+from rnnlg_cuda.core.family import Family
+from rnnlg_cuda.core.parts import CodecT
 from rnnlg_cuda.core.run_format import CONFIG
 from rnnlg_cuda.core.system import Baseline, Neural, System
 from rnnlg_cuda.errors import InputError

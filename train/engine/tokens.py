@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import torch
 
 from rnnlg_cuda.core.bundle import Bundle
-from rnnlg_cuda.core.family import CodecT
+from rnnlg_cuda.core.parts import CodecT
 from rnnlg_cuda.core.sentences import Sentences
 from rnnlg_cuda.core.tokens import TokenNetwork
 from rnnlg_cuda.errors import InputError

@@ -31,7 +31,8 @@ def _write(name: str, docs: Path, **parts: str) -> None:
 
 def _gpu_tables(gpu: Timings) -> str:
     left = f" **Cases not yet measured: {len(gpu.unfinished)}.**" if gpu.unfinished else ""
-    return f"Measured on {machine(gpu.environment)}.{left}\n\n{summaries.on_gpu(gpu)}\n\n{speed_tables.every_work(gpu)}"
+    tables = summaries.on_gpu(gpu), speed_tables.every_work(gpu)
+    return "\n\n".join([f"Measured on {machine(gpu.environment)}.{left}", *tables])
 
 
 def write_all(results: Path, docs: Path) -> None:

@@ -108,12 +108,9 @@ class _Attending(_Peer):
 
 
 class Translator(_Attending):
-    """With `inputs`, `latents`, `start` and `step`, the shared search decodes it as it does our own."""
-
     def __init__(self, ours: Any) -> None:
         super().__init__(ours)
         self.source_words = _copy(ours.source_words)
-        self.inputs, self.latents, self.RAGGED = ours.inputs, ours.latents, ours.RAGGED
 
     def start(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         x, lengths = (
@@ -122,9 +119,6 @@ class Translator(_Attending):
         )
         sources, state = _both_ways(self.encoder, x, lengths)
         return state, self.context(sources, lengths)
-
-    def whole(self, state: Tensors, context: Tensors) -> None:
-        return None
 
 
 class Poet(_Attending):

@@ -11,6 +11,7 @@ from rnnlg_cuda.kernels.cpu import frozen, scan, search
 from rnnlg_cuda.kernels.signatures.scan import ROW, STATE, WEIGHT, Layout
 from rnnlg_cuda.nn.packing import Packing, packings_of
 from rnnlg_cuda.ops.watching import readable, watch
+from rnnlg_cuda.scan import stages
 from rnnlg_cuda.scan.emitters import cpp
 from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
 from rnnlg_cuda.scan.frontend.record import refs
@@ -57,6 +58,7 @@ class Program:
             raise Refusal("it has too long a chain of operations") from None
         verify_plan(plan)
         self.source = cpp.source(plan)
+        stages.show("The source", [self.source])
         self._ahead = [x for x in plan.inputs if x not in self._origins]
         self._by_token = [self._needs_only_the_token(x) for x in plan.products]
         # The weights that may be packed once: no argument and no changing number goes into them.

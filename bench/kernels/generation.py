@@ -51,7 +51,7 @@ def sampling_case(device: torch.device, V: int, H: int, B: int, weights: Weights
     agree = _begin_alike
     if weights:
         freeze(model, weights)
-        agree = partial(_as_likely, arrays)  # type: ignore[assignment]
+        agree = partial(_as_likely, arrays)
     else:
         runs |= {PLAIN: plainly(ours), LOOP: loop}
     if find_spec("jax") and device.type == "cpu":

@@ -75,9 +75,10 @@ def plan(problem: Problem) -> Plan:
     if isinstance(constraint, PureConstraint):
         fixed, changing = problem.rules[: constraint.fixed], problem.rules[constraint.fixed :]
         picked = torch.zeros_like(start, dtype=torch.bool)
-        rules = _traced(_Banning(constraint, len(problem.rules)), start, (picked, *changing), fixed)
-        if isinstance(rules, str):
-            return _plain(f"its constraint cannot be compiled: {rules}")
+        found = _traced(_Banning(constraint, len(problem.rules)), start, (picked, *changing), fixed)
+        if isinstance(found, str):
+            return _plain(f"its constraint cannot be compiled: {found}")
+        rules = found
     V = sum(model.program.layout(model.sizes).outputs)
     widths = rules.program.layout(rules.sizes).outputs if rules else [r.shape[1] for r in problem.rules[:1]]
     if not 0 <= (problem.end or 0) < V or any(width != V for width in widths):

@@ -1,6 +1,6 @@
 """Tells steps of the same code apart, as far as their refusals go. No result depends on it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 
-def outline(value: Any, depth: int = 4) -> Hashable:
+def outline(value: Any, depth: int = 4) -> Any:
     """Roughly what decides whether it can be compiled: code, classes and switches, but no sizes or values."""
     if value is None or isinstance(value, bool):
         return value
@@ -38,7 +38,7 @@ def outline(value: Any, depth: int = 4) -> Hashable:
     return kind, *_outlines(parts, depth)
 
 
-def _outlines(parts: Iterable[Any], depth: int) -> list[Hashable]:
+def _outlines(parts: Iterable[Any], depth: int) -> list[Any]:
     return [outline(part, depth - 1) for part in parts] if depth else []
 
 

@@ -76,7 +76,7 @@ def _advance(
         raise ValueError(f"step must give logits of the shape {wanted}, got {tuple(shape)}")
     banned = None if room is None or not problem.constraint else problem.constraint.banned(rules, room)
     if last:
-        others = (torch.arange(shape[1], device=logits.device) != end).expand(shape)
+        others = torch.arange(shape[1], device=logits.device).ne(end or 0).expand(shape)
         banned = others if banned is None else banned | others
     picks, tally = problem.selection.pick(logits, banned, old.tally, end, chance)
     tokens = picks.tokens.flatten()
@@ -97,11 +97,11 @@ def _stepped(
     # A job that goes on must keep the state in which it finished, so then a GPU is asked at every step too.
     period = 1 if device.type == "cpu" or problem.goes_on else SYNC_EVERY
     spells: list[tuple[Tensor, list[Picks]]] = [(torch.arange(total, device=device), [])]  # of the same jobs
-    whole = now
+    whole, each = now, () if chances is None else chances.unbind()
     for t in range(problem.steps):
         jobs, picked = spells[-1]
         room = jobs.new_full((), problem.room - t) if problem.constraint else None
-        chance = None if chances is None else chances[t] if len(spells) == 1 else chances[t, jobs]
+        chance = None if not each else each[t] if len(spells) == 1 else each[t][jobs]
         now, picks = _advance(problem, now, context, room, chance, last=t == problem.room)
         picked.append(picks)
         if t == 0 and selection.width > 1:

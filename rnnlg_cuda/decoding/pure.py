@@ -72,7 +72,7 @@ def pure(
     tensors, identities = arguments + own, list(map(id, own))
     shapes += [tuple(tensor.shape) for tensor in own]
     dtypes, widened = [t.dtype for t in tensors], is_widened(state, torch.is_autocast_enabled("cpu"))
-    key = (
+    key: Any = (
         type(step),
         settings,
         len(state),

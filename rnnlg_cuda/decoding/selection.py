@@ -4,7 +4,7 @@ A selection keeps a *tally*: tensors with one row for each job, which is an inpu
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Beam(NamedTuple):
         return first.new_zeros(len(first), 1, dtype=torch.float32), torch.zeros_like(first)
 
     def pick(
-        self, logits: Tensor, banned: Tensor | None, tally: Tensors, end: int | None, chance: Tensor | None
+        self, logits: Tensor, banned: Tensor | None, tally: Tensors, end: int | None, chance: Any
     ) -> tuple[Picks, Tensors]:
         (scores, ended), shape = tally, (*tally[0].shape, -1)
         logits = logits.unflatten(0, shape[:2])
@@ -90,7 +90,7 @@ class Draws(NamedTuple):
         return (first.new_zeros(len(first), 1, dtype=torch.bool),)
 
     def pick(
-        self, logits: Tensor, banned: Tensor | None, tally: Tensors, end: int | None, chance: Tensor | None
+        self, logits: Tensor, banned: Tensor | None, tally: Tensors, end: int | None, chance: Any
     ) -> tuple[Picks, Tensors]:
         """`chance` (jobs,1) is in (0, 1]."""
         allowed = logits.log_softmax(1, torch.float32)

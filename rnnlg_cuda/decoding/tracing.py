@@ -50,7 +50,7 @@ def _compiler(kind: Hashable) -> Compiler:
     return _Compiler()
 
 
-def _kind_of(step: Callable[..., Any]) -> Hashable:
+def _kind_of(step: Callable[..., Any]) -> Any:
     """What stays the same when a closure, a bound method or a partial is made afresh."""
     if isinstance(step, partial):
         return _kind_of(step.func)

@@ -6,6 +6,7 @@ line wins. With rhyme, line 2 ends on a character that leaves line 4 something t
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from rnnlg_cuda.core.bundle import Bundle
@@ -92,12 +93,20 @@ def _pattern(bundle: PoemBundle, plan: Plan) -> list[list[int]]:
     return max(patterns, key=lambda lines: sum(map(bool, map(partial(_starts, codec), plan, lines))))
 
 
-def _partners(codec: VerseCodec, end: str, plan: Plan, pattern: list[list[int]], lines: list[str]) -> str:
+def _partners(
+    codec: VerseCodec,
+    end: str,
+    plan: Plan,
+    pattern: list[list[int]],
+    lines: list[str],
+    most: int | None = None,
+) -> str:
     """The characters that could still end line 4, if line 2 ends with `end`."""
     taken, tone = "".join([*lines, *plan]), pattern[RHYMED[1]][-1]
-    return "".join(
+    found = (
         c for c in codec.rhyming(end) if c not in taken and codec.kinds[codec.vocabulary.lookup(c)] & tone
     )
+    return "".join(islice(found, most))
 
 
 def _endings(codec: VerseCodec, plan: Plan, pattern: list[list[int]], lines: list[str]) -> Ids:
@@ -108,8 +117,7 @@ def _endings(codec: VerseCodec, plan: Plan, pattern: list[list[int]], lines: lis
         free = _partners(codec, end, plan, pattern, lines)
         return codec.lexicon.encode(free + own * (own in codec.rhyming(end)))
     spare = {
-        group: min(len(_partners(codec, group[0], plan, pattern, lines)), len(tones) + 1)
-        for group in codec.rhymes
+        group: len(_partners(codec, group[0], plan, pattern, lines, len(tones) + 1)) for group in codec.rhymes
     }
     taken, most = "".join([*lines, *plan]), max(spare.values())
     ends = "".join(
@@ -133,7 +141,7 @@ def _attempts(
         if keyword and codec.vocabulary.lookup(keyword[-1]) not in endings:
             starts = [start for start in starts if start + len(keyword) < len(tones)]
     elif bundle.decoding.rhyme and len(lines) > RHYMED[0]:  # this line must leave line 4 a rhyme
-        used += codec.lexicon.encode(_partners(codec, lines[RHYMED[0]][-1], plan, pattern, lines)[:1])
+        used += codec.lexicon.encode(_partners(codec, lines[RHYMED[0]][-1], plan, pattern, lines, 1))
     fixed = [dict(enumerate(brief.keyword, start)) for start in starts] or [{}]
     return [
         Attempt(

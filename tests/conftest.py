@@ -1,5 +1,6 @@
 """Settings and fixtures that every test shares."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Each worker has one core. The kernels' own tests ask for a second thread, in support/backends.py.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Or Inductor starts a Python of its own to try each instruction set that the processor says it has.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 import pytest
 import torch
@@ -16,6 +19,9 @@ from hypothesis import HealthCheck, settings
 
 from rnnlg_cuda.ops import plans
 from tests.support import backends
+
+# Torch, Dynamo and Triton make millions of lasting objects, and every full collection goes through them all.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "quick",

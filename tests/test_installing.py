@@ -58,6 +58,7 @@ def test_an_install_runs_the_manuals_commands_beside_other_kernels_and_reference
         "pip",
         "install",
         "--no-deps",
+        "--no-compile",
         "--no-index",
         "--no-build-isolation",
         "--target",
@@ -79,6 +80,9 @@ def test_an_install_runs_the_manuals_commands_beside_other_kernels_and_reference
     pages = PAGES[route == "git" :: 2]
     ran = python(ROOT / "tests/support/manual.py", *pages, cwd=project, PYTHONPATH=str(site)).split()
     assert ran.count("generate") >= 3
+    if route == "git":  # the same files, which the wheel's test goes on to train with
+        assert "generate" in python(site / "bin/rnnlg", "--help", cwd=project, PYTHONPATH=str(site))
+        return
     assert "BLEU" in python(
         "-m", "train", "sclstm", "--fused", "--device", "cpu", cwd=project, PYTHONPATH=str(site)
     )

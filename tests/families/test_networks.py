@@ -50,6 +50,7 @@ def problem(name, layout, device="cpu", noisy=True):
     return network.to(device), moved, import_module(f"rnnlg_cuda.reference.models.{name}"), weights, arrays
 
 
+REACH_EVERY_KERNEL = ("sclstm", "hlstm", "encdec", "lm", "seq2seq", "selective")
 DOUTS = {"nll": np.array([1.0, -0.5, 2.0]), "extra": np.array([0.3, 1.0, -2.0])}
 
 
@@ -68,6 +69,8 @@ def test_the_reference_matches_finite_differences(name, layout):
 
 @every_variant
 def test_losses_and_gradients_equal_the_reference(backend, name, layout):
+    if backend.name == "interpreted" and (name not in REACH_EVERY_KERNEL or layout):
+        pytest.skip("other networks take the same operations through Triton's slow interpreter")
     network, batch, reference, weights, arrays = problem(name, layout, backend.device)
     expected, cache = reference.forward(weights, arrays)
     total, losses = 0, network.losses(batch)

@@ -150,6 +150,8 @@ def test_any_hidden_size(backend, layer, H):
         H > 300 and (backend.name == "eager" or layer != "gru") and backend.device == "cpu"
     ):
         pytest.skip("too slow for what it would add")
+    if backend.name == "interpreted" and H > 97:
+        pytest.skip("Triton's kernels go by tiles of 16, and have no limit at 128")
     sizes = {"T": 2, "B": 2, "I": 5, "H": H, "without": ("lengths",)}
     problem = (
         problems.sclstm(D=139, live=4, **sizes) if layer == "sclstm" else problems.recurrence(layer, **sizes)

@@ -12,9 +12,10 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from bench.measure import OURS, Case, Planned, on, with_gradients
 from rnnlg_cuda import fuse
-from rnnlg_cuda.kernels import cpu
+from rnnlg_cuda.ops import backends, plans
 
 WORK = "no kernels"
+CAUSE = "the benchmark acts as if there were no compiler"
 
 
 def case(kind: str, T: int, B: int, H: int, packed: bool) -> Case:
@@ -30,8 +31,13 @@ def case(kind: str, T: int, B: int, H: int, packed: bool) -> Case:
 
     mine, other = (with_gradients(partial(forward, m), [x, *m.parameters()]) for m in (ours, theirs))
 
+    own_plans: dict[Any, Any] = {}  # other cases of these shapes have kernels
+
     def without_kernels() -> Any:
-        with mock.patch.object(cpu, "problem", lambda: "the benchmark acts as if there were no compiler"):
+        with (
+            mock.patch.object(backends, "problem", lambda _: CAUSE),
+            mock.patch.object(plans, "_plans", own_plans),
+        ):
             return mine()
 
     shape = {"layer": kind, "T": T, "B": B, "H": H, "rows": "packed" if packed else "padded"}

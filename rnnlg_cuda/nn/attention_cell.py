@@ -15,6 +15,9 @@ from rnnlg_cuda.ops.attention_decoder import attention_decoder
 from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.lengths import within
 from rnnlg_cuda.ops.unroll import Tensors, cell_state, cell_step
+from rnnlg_cuda.scan.frontend.step import Step
+from rnnlg_cuda.scan.kernel import Kernel
+from rnnlg_cuda.scan.sizes import BATCH, SOURCES
 
 LOWEST = torch.finfo(torch.float32).min  # a score for padding. With -inf, a row of no sources would be NaN
 
@@ -45,9 +48,21 @@ class _Step(torch.nn.Module):
         return (state[0], z, weights), state
 
 
+def _kernel(step: Step, device_type: str) -> Kernel:
+    """It skips each row's padded sources, if there is a mask."""
+    kernel, real = Kernel(step, device_type), step.xs + step.states + 2
+    if step.shapes[real] == (BATCH, SOURCES[0]):
+        kernel.plan.source_mask = next(
+            x for x, source in kernel.graph.sources.items() if source.value == real
+        )
+    return kernel
+
+
 def _scan(cell: str, states: int) -> BuiltInScan:
     x_and_state, context, weights = ["B"] * (1 + states), ["BS"] * 4 + ["B"], [""] * 8
-    return BuiltInScan(_Step(cell), x_and_state + context + weights).eval()
+    scan = BuiltInScan(_Step(cell), x_and_state + context + weights).eval()
+    scan._compiler.KERNEL = _kernel
+    return scan
 
 
 _SCANS = {"lstm": _scan("lstm", states=2), "gru": _scan("gru", states=1)}
@@ -72,9 +87,10 @@ def compiled(p: Inputs, options: Options, frozen: Frozen | None = None) -> Outpu
 
 
 def _are_moderate(*tensors: Tensor) -> bool:
-    """Padding has a weight of 0, so only NaN, infinity or an overflow needs clearing, which is slow."""
+    """The kernel skips padding. Second derivatives and the Python loop give it a weight of 0 instead, so
+    NaN, infinity or an overflow there needs clearing, which takes far longer than this does."""
     flat = [tensor.detach().view(-1) for tensor in tensors]
-    return all(math.isfinite(numbers.dot(numbers)) for numbers in flat)
+    return all(numbers.is_cpu and math.isfinite(numbers.dot(numbers)) for numbers in flat)
 
 
 def forget_frozen_weights() -> None:

@@ -29,10 +29,10 @@ def eager(p: Inputs, options: Options) -> Outputs:
             query = linear(state[0], p.weight_hq)
         else:
             from_x, query = from_x.split(sizes, dim=1)
-            query = torch.addmm(query, state[0], p.weight_hq.T)
+            query = torch.addmm(query, state[0], p.weight_hq.t())
         context, weights = attend(query[:, None], keys, p.v, values, real)
         z = context.squeeze(1) if p.context_bias is None else (context.squeeze(1) + p.context_bias).tanh()
-        from_x = torch.addmm(from_x, z, p.weight_zh.T)
+        from_x = torch.addmm(from_x, z, p.weight_zh.t())
         state = cell_step(options.cell, from_x, linear(state[0], p.weight_hh, p.bias_hh), state)
         return state, (state[0], z, weights.squeeze(1))
 

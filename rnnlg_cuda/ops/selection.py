@@ -37,7 +37,9 @@ def select(twin: Twin, inputs: Any, options: Any, keep: bool, shapes: Shapes | N
     launcher: Any = module
     if twin.differentiable:
         shapes = shapes or shapes_of(twin.signature.empty_outputs(inputs, options))
-        launcher = CpuKernel(module, inputs, options, [shape and _allocator(shape) for shape in shapes])
+        launcher = CpuKernel(
+            module, inputs, options, [None if shape is None else _allocator(shape) for shape in shapes]
+        )
     return Plan("kernel", f"the CPU kernel of {twin.name}", run=launcher)
 
 

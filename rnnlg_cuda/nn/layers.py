@@ -104,7 +104,7 @@ def plan_operations(call: LayerCall, leading: Shape, of_state: Shape) -> list[Pl
     found = []
     for i, (options, suffix) in enumerate(_directions(module)):
         x = call.x if i < directions else like_an_output
-        weights = (*call.weights[each * i : each * (i + 1)], None, None)[:4]
+        weights: Any = (*call.weights[each * i : each * (i + 1)], None, None)[:4]
         inputs = Inputs(x, *weights, *[s[i] for s in call.state])
         found.append(recurrence.plan(inputs, options, suffix, shapes))
     return found

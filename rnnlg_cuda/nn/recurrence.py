@@ -76,7 +76,7 @@ class Recurrent(DropIn, torch.nn.RNNBase):
             weights = ()
         is_packed = isinstance(input, PackedSequence)
         tensors = input.data if is_packed else input, *state, *(weights or self.parameters())
-        kind_of_lengths = lengths is not None and getattr(lengths, "device", "a list")
+        kind_of_lengths = None if lengths is None else getattr(lengths, "device", "a list")
         key = _settings(self), self._frozen is None, len(state), len(weights), is_packed, kind_of_lengths
         return plans.cached(key, tensors, self._plan, input, state, weights, lengths), weights
 
@@ -102,7 +102,7 @@ class Recurrent(DropIn, torch.nn.RNNBase):
             return None
         (T, B, _), is_batched = call.x.shape, input.dim() == 3
         transposes = self.batch_first and is_batched and T > 1 and B > 1  # or both orders are the same
-        of_state = (B, self.hidden_size) if is_batched else (self.hidden_size,)
+        of_state: tuple[int, ...] = (B, self.hidden_size) if is_batched else (self.hidden_size,)
         if self.num_layers == 1 and not self.bidirectional:
             of_state = 1, *of_state
         parts = plan_operations(call, (T, B) if transposes else input.shape[:-1], of_state)

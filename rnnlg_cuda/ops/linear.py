@@ -21,7 +21,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> Any:
-        return *launcher.backward(*ctx.saved_tensors, dout.contiguous()), dout.sum(dim=0)
+        x, weight = ctx.saved_tensors
+        return *launcher.backward(x, weight, dout.contiguous()), dout.sum(dim=0)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, frozen: Frozen | None = None) -> Tensor:

@@ -56,8 +56,7 @@ def test_a_special_case_whose_other_way_is_not_a_number(rows):
     like_the_loop(layer, torch.randn(T, rows, H), (torch.zeros(rows, H), torch.zeros(rows, H)))
 
 
-@pytest.mark.parametrize(("reverse", "lengths"), [(False, None), (True, None), (True, [6, 0, 2, 5])])
-def test_branches_that_depend_on_other_rows(reverse, lengths):
+def test_branches_that_depend_on_other_rows():
     def step(s, x, h):
         if x.mean() > 0:
             h = -h
@@ -65,8 +64,16 @@ def test_branches_that_depend_on_other_rows(reverse, lengths):
             h = s.w(h)
         return (h + x).tanh()
 
-    layer = nn.Scan(Cell(step, w=Linear(H, H)), reverse=reverse)
-    like_the_loop(layer, torch.randn(T, B, H), torch.randn(B, H), lengths=lengths)
+    layer = nn.Scan(Cell(step, w=Linear(H, H)))
+    for layer.reverse, lengths in [(False, None), (True, None), (True, [6, 0, 2, 5])]:
+        like_the_loop(layer, torch.randn(T, B, H), torch.randn(B, H), lengths=lengths)
+
+
+def test_a_branch_sees_an_ended_rows_last_step_again():
+    layer = nn.Scan(lambda x, h: h + 1 if (x > 0).any() else h + x)
+    x = torch.tensor([[0.0, 1], [0, -1], [0, -1]])[..., None]  # past its end, the second row is negative
+    with ops.use_backend("fused"):
+        assert layer(x, torch.zeros(2, 1), lengths=[3, 1])[1].tolist() == [[3], [1]]
 
 
 def test_a_buffer_that_chooses_is_a_setting():

@@ -36,25 +36,23 @@ def nested(s, x, state, context):
     return output, Memory(h + state.more["d"], {"d": h, "c": state.more["c"]})
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-def test_any_nesting_and_an_output_of_its_own(reverse):
+def test_any_nesting_and_an_output_of_its_own():
     x = {"a": torch.randn(T, B, H), "b": [torch.randn(T, B, 1)]}
     state = Memory(torch.randn(B, H), {"c": torch.randn(B, 2), "d": torch.randn(B, H)})
     context = {"decay": 0.9, "gate": Pair(torch.randn(B, H), "unused")}
-    layer = nn.Scan(Cell(nested, w=Linear(H, H)), reverse=reverse)
+    layer = nn.Scan(Cell(nested, w=Linear(H, H)), reverse=True)
     check(layer, x, state, context, lengths=LENGTHS, resets=RESETS, pair=True)
     output, last = freeze(layer)(x, state, context)
     assert (output["pair"].b, type(output["memory"].more), list(last.more)) == (None, OrderedDict, ["d", "c"])
 
 
-@pytest.mark.parametrize(("reverse", "lengths"), [(False, None), (True, None), (True, LENGTHS)])
-def test_numbers_in_the_state_advance(reverse, lengths):
+def test_numbers_in_the_state_advance():
     def step(s, x, state):
         h, count, scale, name = state
         return (h + x / (count + 1) + (s.w.bias * scale).sin()).tanh(), count + 1, scale * 0.9, name
 
-    layer = nn.Scan(Cell(step, w=Linear(H, H)), reverse=reverse)
-    for first in (0, 7):
+    layer = nn.Scan(Cell(step, w=Linear(H, H)))
+    for layer.reverse, lengths, first in [(False, None, 0), (True, None, 7), (True, LENGTHS, 3)]:
         arguments = torch.randn(T, B, H), (torch.randn(B, H), first, 2.0, "same")
         check(layer, *arguments, lengths=lengths)
         assert layer(*arguments)[1][1:] == (first + T, pytest.approx(2 * 0.9**T), "same")

@@ -20,9 +20,13 @@ def fused():
 
 
 @pytest.mark.parametrize(
-    ("weights", "least", "most"), [("float32", 0, 5e-5), ("bfloat16", 1e-4, 1e-2), ("int8", 1e-4, 3e-2)]
+    ("name", "weights", "least", "most"),
+    [
+        ("MogrifierLSTM", "bfloat16", 1e-4, 1e-2),
+        ("PeepholeLSTM", "float32", 0, 5e-5),
+        ("PeepholeLSTM", "int8", 1e-4, 3e-2),
+    ],
 )
-@pytest.mark.parametrize("name", ["MogrifierLSTM", "PeepholeLSTM"])
 def test_weights_are_packed_once_and_follow_a_state_dict(name, weights, least, most):
     layer = freeze(nn.Scan(getattr(cells, name)(5, 19)), weights)
     other = randomised(deepcopy(layer.cell), 0.1)

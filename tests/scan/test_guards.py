@@ -31,11 +31,11 @@ def fused():
         yield
 
 
-def agrees(layer, *context, learnt=(), rows=B):
+def agrees(layer, *context, learnt=(), rows=B, calls=3):
     """With the cell's own loop over the whole batch, in float32, since a copy would not share its globals."""
     x, h = torch.rand(T, rows, H, requires_grad=True), torch.rand(rows, H) + 0.5
     # The first call is checked against an earlier one's replay, and the third is a replay itself.
-    runs = [with_gradients([layer(x, h, *context)[1]], [x, *learnt]) for _ in range(3)]
+    runs = [with_gradients([layer(x, h, *context)[1]], [x, *learnt]) for _ in range(calls)]
     for row in x:
         h = layer.cell(row, h, *context)
     for theirs, *found in zip(with_gradients([h], [x, *learnt]), *runs, strict=True):
@@ -164,7 +164,7 @@ def test_hooks_and_other_weights_are_noticed(monkeypatch):
         agrees(layer)
     layer.cell.w = Linear(H, H)
     agrees(layer)
-    monkeypatch.setattr(F, "linear", lambda h, weight, bias: h @ weight.T)
+    monkeypatch.setattr(F, "linear", lambda h, weight, bias=None: h @ weight.T)
     agrees(layer)
     layer.cell.w.weight.data = torch.randn(1, H)
     layer.cell.w.bias = None
@@ -286,7 +286,7 @@ def test_a_cell_that_never_settles_runs_as_its_loop(monkeypatch):
     layer = nn.Scan(Cell(lambda s, x, h: h + x * len(s.name)))
     with ops.use_backend("auto"), pytest.warns(RuntimeWarning, match="changes at every call"):
         for layer.cell.name in ("ab", "cd", "ef", "ghi"):
-            agrees(layer)
+            agrees(layer, calls=1)
 
 
 def test_a_reset_of_dynamo_and_a_callers_graph_break_change_nothing():

@@ -63,10 +63,13 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("use", USES)
-def test_it_does_as_the_loop_does(layer, use, emitter):
+def test_it_does_as_the_loop_does(layer, emitter):
     x, layer = torch.randn(T, B, INPUT, device=emitter.device, requires_grad=True), layer.to(emitter.device)
-    same(USES[use](lambda x: layer(x)[0], x), USES[use](looped(layer), x), 2e-4)
+    for name, use in USES.items():  # in one test, so that they share their traces
+        for ours, theirs in zip(
+            flat(use(lambda x: layer(x)[0], x)), flat(use(looped(layer), x)), strict=True
+        ):
+            assert_close(ours, theirs, 2e-4, name)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.functional import linear  # by itself, since a patch of `F.linear` does not reach torch's cells
 
 from rnnlg_cuda.ops.torch_private import assert_async, tree_map
 from rnnlg_cuda.scan.frontend.step import HALVES
@@ -26,14 +27,14 @@ def _lstm_cell(
     x: Tensor, state: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
 ) -> tuple[Tensor, Tensor]:
     h, c = state
-    i, f, g, o = (F.linear(x, w_ih, b_ih) + F.linear(h, w_hh, b_hh)).chunk(4, dim=1)
+    i, f, g, o = (linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)).chunk(4, dim=1)
     c = f.sigmoid() * c + i.sigmoid() * g.tanh()
     return o.sigmoid() * c.tanh(), c
 
 
 def _gru_cell(x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Tensor:
-    x_r, x_z, x_n = F.linear(x, w_ih, b_ih).chunk(3, dim=1)
-    h_r, h_z, h_n = F.linear(h, w_hh, b_hh).chunk(3, dim=1)
+    x_r, x_z, x_n = linear(x, w_ih, b_ih).chunk(3, dim=1)
+    h_r, h_z, h_n = linear(h, w_hh, b_hh).chunk(3, dim=1)
     new = (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
     return (h - new) * (x_z + h_z).sigmoid() + new
 
@@ -53,7 +54,7 @@ def _lstm(x: Tensor, state: Any, weights: Any, *settings: Any) -> tuple[Tensor, 
             found = []
             for step in steps[::way]:
                 h, c = _lstm_cell(step, (h, c), *own[: 4 if has_biases else 2])
-                found.append(h := F.linear(h, own[-1]) if each % 2 else h)
+                found.append(h := linear(h, own[-1]) if each % 2 else h)
             halves.append(found[::way])
             lasts.append((h, c))
         steps = [torch.cat(parts, dim=1) for parts in zip(*halves, strict=True)]

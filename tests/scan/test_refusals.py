@@ -158,6 +158,7 @@ def test_a_loop_and_one_warning(name):
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs)
     assert len(caught) == 1
+    layer.cell = deepcopy(original)  # as it was, so that the first trace's guards hold if it left any
     with ops.use_backend("fused"), pytest.raises(BackendError, match=cause) as error:
         layer(x, h)
     because = str(error.value).partition("because")[2]

@@ -39,10 +39,14 @@ struct Call {
 
     CellSize size() const {
         CellSize size{0, 0, slots[GRADS].width, 16 * (slots[KEPT].width + slots[LOCAL].width), row_threads};
+        int64_t each_step = 0;
         for (int64_t i = 0; i < products.size; ++i) {
             size.weights += products[i].N * products[i].K;
-            if (is_recurrent(i)) size.recurrent_weights += products[i].N * products[i].K;
+            if (!is_recurrent(i)) continue;
+            size.recurrent_weights += products[i].N * products[i].K;
+            ++each_step;
         }
+        size.recurrent_weights /= std::max<int64_t>(each_step, 1);
         // Rows with no weights to share would only push one another's large states out of the cache.
         // But each group has its own sums of the shared inputs' gradients.
         int64_t shared = 0;

@@ -23,7 +23,7 @@ def steps(address: Address, lookups: Sequence[str] = ()) -> list[str]:
     """The terms of an address that change within a nest."""
     counters = [(f"i{loop}", stride) for loop, stride in enumerate(address.strides) if stride]
     return [
-        counter + f" * {sizes.text(stride)}" * (stride != 1)
+        counter if stride == 1 else f"{counter} * {sizes.text(stride)}"
         for counter, stride in (*counters, *zip(lookups, address.lookups, strict=True))
     ]
 
@@ -57,8 +57,10 @@ def number(value: Value) -> str:
             f"i64({int(value.detail) % 2**64}ull)" if abs(int(value.detail)) >> 31 else f"i64({value.detail})"
         )
     constant = float(value.detail)
-    if math.isnan(constant) or abs(constant) > 3.4028235e38:
-        return "NOT_A_NUMBER" if math.isnan(constant) else "-" * (constant < 0) + "INFINITE"
+    if math.isnan(constant):
+        return "NOT_A_NUMBER"
+    if abs(constant) > 3.4028235e38:
+        return "-INFINITE" if constant < 0 else "INFINITE"
     return f"{constant if abs(constant) > 1e-45 else 0.0!r}f"
 
 
@@ -73,7 +75,11 @@ def operation(value: Value) -> str:
 
 def within(plan: Plan, value: Value) -> str:
     row, tap, place, step, shift, length = value.detail
-    terms = [str(shift), *[f"i{tap} * {step}"] * (tap is not None), *[f"i{place}"] * (place is not None)]
+    terms = [str(shift)]
+    if tap is not None:
+        terms.append(f"i{tap} * {step}")
+    if place is not None:
+        terms.append(f"i{place}")
     return f"op::within({pointer(plan, row)}, {' + '.join(terms)}, {sizes.text(length)})"
 
 

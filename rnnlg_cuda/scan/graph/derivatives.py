@@ -120,7 +120,8 @@ def users(roots: Sequence[Node], stop: Callable[[Node], bool]) -> dict[Node, fro
     for y in reversed(g.ordered(roots, stop)):
         if y in found and not stop(y):
             passes = y.args[:1] if y.op == "slice" else [argument for argument, _ in _shares(y, y)]
-            for argument in (*passes, *y.args[1:] * (y.op == "product")):
+            weights = y.args[1:] if y.op == "product" else ()
+            for argument in (*passes, *weights):
                 found[argument] |= found[y]
     return dict(found)
 

@@ -105,8 +105,8 @@ def unfolded(x: Node, dim: int, size: int, step: int) -> Node:
 
 def _repeat(x: Node, counts: Sequence[int]) -> Node:
     shape = (1,) * (len(counts) - len(x.shape)) + x.shape
-    apart = g.reshape(x, tuple(n for size in shape for n in (1, size)))
-    return g.broadcast(apart, tuple(n for pair in zip(counts, shape, strict=True) for n in pair))
+    interleaved = g.reshape(x, tuple(n for size in shape for n in (1, size)))
+    return g.broadcast(interleaved, tuple(n for pair in zip(counts, shape, strict=True) for n in pair))
 
 
 def _flip(x: Node, dims: Sequence[int]) -> Node:

@@ -387,7 +387,8 @@ def custom(value: Node, seed: Node, arguments: Sequence[Node], shares: Sequence[
     """`shares` are the arguments' gradients, if the value's is `seed`. What else they need is saved."""
     seeded = {seed}
     for x in ordered(shares):
-        seeded.update([x] * (not seeded.isdisjoint(x.args)))
+        if not seeded.isdisjoint(x.args):
+            seeded.add(x)
     needed = [x for x in ordered(shares, lambda x: x not in seeded) if x not in seeded]
     saved = [x for x in needed if any(y.op == "input" for y in ordered([x]))]
     parameters = {x: node("parameter", (), x.shape, i, x.dtype) for i, x in enumerate([seed, *saved])}

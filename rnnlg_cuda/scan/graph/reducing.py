@@ -122,8 +122,8 @@ def _topk(x: Node, k: int, dim: int = -1, largest: bool = True, sorted: bool = T
 
 
 def _variance(x: Node, dim: Axes = None, *, correction: float | None = None, keepdim: bool = False) -> Node:
-    apart, freedom = x - _mean(x, dim), _count(x, dim) - (1 if correction is None else correction)
-    return _sum(apart * apart, dim) / (freedom if correction in (None, 0, 1) else maximum(freedom, 0))
+    centred, freedom = x - _mean(x, dim), _count(x, dim) - (1 if correction is None else correction)
+    return _sum(centred * centred, dim) / (freedom if correction in (None, 0, 1) else maximum(freedom, 0))
 
 
 def _root(square: Node) -> Node:

@@ -238,7 +238,8 @@ class _Cutting:
 
     def remade(self, x: Node, rows: Demand, args: list[Node]) -> Node:
         shape = x.shape if rows is None else g.resized(x.shape, rows.axis, x.shape[rows.axis] // self.B)
-        if any(size % BATCH == 0 for size in (*shape, *[x.detail] * (x.op == "size")) if size):
+        sizes = (*shape, x.detail) if x.op == "size" else shape
+        if any(size % BATCH == 0 for size in sizes if size):
             raise Unsteady("what it does in {} depends on the size of the batch")
         match x.op:
             case "input" if x.kind == STATE:

@@ -165,8 +165,10 @@ class _Builder:
         strides, offsets, lookups = [0] * len(self.nest.sizes), [], []
         for axis, at in enumerate(index):
             stride = math.prod(shape[axis + 1 :])
-            offsets += [at.start * stride] * (at.start != 0)
-            lookups += [(at.lookup, stride)] * (at.lookup is not None)
+            if at.start:
+                offsets.append(at.start * stride)
+            if at.lookup is not None:
+                lookups.append((at.lookup, stride))
             if at.loop is not None:
                 strides[at.loop] = stride
         address = Address(array, dtype, tuple(offsets), tuple(strides), tuple(s for _, s in lookups))
@@ -193,7 +195,7 @@ class _Builder:
                 return self.value(x.op, (), x.detail, x.dtype)
             case "positions":
                 ((loop, start, lookup),) = index
-                own = self.value("position", (), (loop, start), x.dtype, [loop] * (loop is not None))
+                own = self.value("position", (), (loop, start), x.dtype, {loop} - {None})
                 if lookup is None:
                     return own
                 lookup = lookup if x.dtype == g.INT else self.value("cast", (lookup,), None, x.dtype)
@@ -243,22 +245,21 @@ def _earliest(nest: Nest, other: Nest) -> int | None:
     return max(needs, default=None)
 
 
+def _may_join(nest: Nest, other: Nest) -> bool:
+    if nest.is_a_matrix_product() or other.is_a_matrix_product():  # which needs all the registers
+        return False
+    reduces_one_loop = len({nest.reduced, other.reduced} - {None}) < 2
+    return nest.shares and other.shares and nest.sizes == other.sizes and reduces_one_loop
+
+
 def fused(nests: Sequence[Nest]) -> list[Nest]:
     """Joins each nest to the earliest that may take it. One that shares with none stays behind all so far."""
     done: list[Nest] = []
     for nest in nests:
         waits = [(position, _earliest(nest, other)) for position, other in enumerate(done)]
         earliest = max([0, *(position + wait for position, wait in waits if wait is not None)])
-        for other in done[earliest:] if nest.shares else []:
-            apart = nest.is_a_matrix_product() or other.is_a_matrix_product()  # it needs all the registers
-            if (
-                not apart
-                and other.shares
-                and other.sizes == nest.sizes
-                and len({other.reduced, nest.reduced} - {None}) < 2
-            ):
-                other.absorb(nest)
-                break
+        if host := next((other for other in done[earliest:] if _may_join(nest, other)), None):
+            host.absorb(nest)
         else:
             done.append(nest)
     return done

@@ -1,6 +1,7 @@
 """Each operation that has a rule, against torch's own: values, and gradients at the kinks too."""
 
 import math
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -150,12 +151,11 @@ def cell_and_arguments(operations):
     return Cell(step), torch.zeros(1, 5, 1), step(None, None, (a, b))
 
 
-@pytest.mark.parametrize("group", range(len(GROUPS)))
-def test_an_operation_matches_torch(group, emitter):
-    check(*cell_and_arguments(GROUPS[group]), device=emitter.device)
+USED = {}  # the rules that each group has met, so that none is traced only to find that out again
 
 
-def test_every_rule_is_tried():
+@contextmanager
+def noting_rules(group):
     used = set()
 
     class Noting(dict):
@@ -164,8 +164,21 @@ def test_every_rule_is_tried():
             return super().__getitem__(name)
 
     with mock.patch.object(rules, "RULES", Noting(rules.RULES)):
-        for group in GROUPS:
-            cell, *arguments = cell_and_arguments(group)
+        yield
+    USED[group] = used
+
+
+@pytest.mark.parametrize("group", range(len(GROUPS)))
+def test_an_operation_matches_torch(group, emitter):
+    with noting_rules(group):
+        check(*cell_and_arguments(GROUPS[group]), device=emitter.device)
+
+
+def test_every_rule_is_tried():
+    for group in set(range(len(GROUPS))) - set(USED):
+        cell, *arguments = cell_and_arguments(GROUPS[group])
+        with noting_rules(group):
             assert "Source" in nn.Scan(cell).explain(*arguments)
+    used = set().union(*USED.values())
     # These take no tensor with rows, so only a number in the state brings them into a graph.
     assert [name for name, rule in rules.RULES.items() if rule not in used] == ["scalar_tensor", "dot"]

@@ -51,28 +51,33 @@ def _block(nests: Sequence[Nest]) -> int | None:
     return length + -length % LINE if length > LINE else length
 
 
-def runs(nests: Sequence[Nest], size_of: Callable[[Hashable], int]) -> list[Run]:
-    def addresses(nest: Nest) -> Iterator[Address]:
+def _addresses(nests: Sequence[Nest]) -> Iterator[Address]:
+    for nest in nests:
         yield from nest.loads()
         yield from (store.address for store in nest.stores)
 
-    def are_independent(run: Sequence[Nest]) -> bool:
+
+def _arrays(nests: Sequence[Nest]) -> set[Hashable]:
+    return {address.array for address in _addresses(nests)}
+
+
+def _written(nests: Sequence[Nest]) -> set[Hashable]:
+    return {store.address.array for nest in nests for store in nest.stores}
+
+
+def runs(nests: Sequence[Nest], size_of: Callable[[Hashable], int]) -> list[Run]:
+    def may_follow(nest: Nest, run: Sequence[Nest]) -> bool:
         """Whether each turn of the first loop has its own stretch of every array that they pass on."""
-        turns = run[0].sizes[0]
-        for writer in run:
-            written = {store.address.array for store in writer.stores}
-            passed = written & {a.array for nest in run if nest is not writer for a in addresses(nest)}
-            shared = (a for nest in run for a in addresses(nest) if a.array in passed)
-            if any(a.lookups or a.strides[0] * turns != size_of(a.array) for a in shared):
-                return False
-        return True
+        if min(_most_blocks(nest), _most_blocks(run[0])) < 2 or nest.sizes[0] != run[0].sizes[0]:
+            return False
+        passed = (_written([nest]) & _arrays(run)) | (_written(run) & _arrays([nest]))
+        shared = (address for address in _addresses([*run, nest]) if address.array in passed)
+        return all(not a.lookups and a.strides[0] * nest.sizes[0] == size_of(a.array) for a in shared)
 
     found: list[list[Nest]] = []
     for nest in nests:
-        run = [*found[-1], nest] if found else []
-        alike = run and all(_most_blocks(n) > 1 and n.sizes[0] == nest.sizes[0] for n in (nest, run[0]))
-        if alike and are_independent(run):
-            found[-1] = run
+        if found and may_follow(nest, found[-1]):
+            found[-1].append(nest)
         else:
             found.append([nest])
     return [Run(run, _block(run)) for run in found]

@@ -233,16 +233,16 @@ def nest_of(task: Task, stored: Collection[Node]) -> Nest:
     return _Builder(task, stored).nest
 
 
-def _earliest(nest: Nest, other: Nest) -> int | None:
-    """0 if `nest` may join `other` or follow it, 1 if it must follow, and None if it needs nothing of it."""
-    made = {store.address.array for store in other.stores}
-    at_hand = {store.address for store in other.stores if store.how == "set" and not store.args}
-    needs = [
-        int(value.op != "load" or value.detail not in at_hand)
-        for value, address in zip([v for v in nest.values if v.op in READS], nest.loads(), strict=True)
-        if address.array in made
-    ]
-    return max(needs, default=None)
+def _earliest(nest: Nest, done: Sequence[Nest]) -> int:
+    """The first that `nest` may join: the last that it reads from, or the next if that must finish first."""
+    reads = list(zip([v for v in nest.values if v.op in READS], nest.loads(), strict=True))
+    for position, other in reversed(list(enumerate(done))):
+        made = {store.address.array for store in other.stores}
+        if needed := [value for value, address in reads if address.array in made]:
+            at_hand = {store.address for store in other.stores if store.how == "set" and not store.args}
+            joins = all(value.op == "load" and value.detail in at_hand for value in needed)
+            return position if joins else position + 1
+    return 0
 
 
 def _may_join(nest: Nest, other: Nest) -> bool:
@@ -256,8 +256,7 @@ def fused(nests: Sequence[Nest]) -> list[Nest]:
     """Joins each nest to the earliest that may take it. One that shares with none stays behind all so far."""
     done: list[Nest] = []
     for nest in nests:
-        waits = [(position, _earliest(nest, other)) for position, other in enumerate(done)]
-        earliest = max([0, *(position + wait for position, wait in waits if wait is not None)])
+        earliest = _earliest(nest, done)
         if host := next((other for other in done[earliest:] if _may_join(nest, other)), None):
             host.absorb(nest)
         else:

@@ -78,7 +78,7 @@ def compiled(p: Inputs, options: Options, frozen: Frozen | None = None) -> Outpu
         if torch.compiler.is_compiling() or not _are_moderate(keys, values):
             keys, values, _ = clear_padding(keys, values, p.source_lengths)
         real = within(p.source_lengths, keys.shape[1]).float()
-        floor = (1 - real) * LOWEST
+        floor = (real - 1) * -LOWEST
     weights = p.v, p.weight_ih, p.weight_hh, p.weight_zh, p.weight_hq, p.weight_iq, p.bias_ih, p.bias_hh
     context = keys, values, real, floor, p.context_bias, *weights
     state = cell_state(options.cell, p.x, p.weight_hh, p.h0, p.c0)

@@ -17,7 +17,7 @@ def _keys(tree: Any) -> Any:
         return range(len(tree))
     if isinstance(tree, dict):
         return list(tree)
-    if isinstance(tree, Tensor | type) or not hasattr(type(tree), "__dataclass_fields__"):
+    if tree is None or isinstance(tree, Tensor | type) or not hasattr(type(tree), "__dataclass_fields__"):
         return None
     return [field.name for field in dataclasses.fields(tree)]
 

@@ -13,9 +13,10 @@ from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.gpu import choices
 from rnnlg_cuda.nn.layers import LayerCall, Way, our_layers
 from rnnlg_cuda.nn.projection import FEWEST_STEPS
-from rnnlg_cuda.nn.torch_layers import drops_between_layers, torch_layers, torch_takes
+from rnnlg_cuda.nn.torch_layers import drops_between_layers, handed_over, torch_takes
 from rnnlg_cuda.ops import backends, modes, plans, variants
 from rnnlg_cuda.ops.arguments import HALVES, MaybeTensors, autocast_dtype
+from rnnlg_cuda.ops.lengths import as_lengths
 
 RESIDENT_HIDDEN = 128  # the widest layer whose weights stay in one block's registers
 FEW_ROWS = 16
@@ -57,11 +58,11 @@ def why_torchs_layers(call: LayerCall) -> str | None:
         return None
     if not torch_takes(x, call.state, call.weights or list(module.parameters())):
         return None
-    if isinstance(lengths, Tensor) and not lengths.is_cpu:  # packing would wait for the card
+    if module.proj_size and isinstance(lengths, Tensor) and not lengths.is_cpu:  # packing would wait
         return None
     if module.proj_size and (x.is_cuda or len(x) < FEWEST_STEPS):
         return "its projected LSTM is the faster on a GPU, and for a few steps"
-    if (reason := _why_not_ours(module, x)) or lengths is not None or backends.is_native(x.device.type):
+    if (reason := _why_not_ours(module, x)) or backends.is_native(x.device.type):
         return reason
     if drops_between_layers(call) and module.hidden_size <= RESIDENT_HIDDEN:
         return None
@@ -90,8 +91,6 @@ def _cudnn_is_faster(call: LayerCall) -> bool:
     """Times the two, once for each class of shape."""
     module, x, is_narrow = call.module, call.x, call.module.hidden_size <= RESIDENT_HIDDEN
     lowered, setting = autocast_dtype(x, x.device.type), choices.setting()
-    if lowered == torch.bfloat16:  # cuDNN's recurrences take autocast to mean float16, which overflows
-        return False
     if setting not in ("timed", "fixed"):
         return setting == "cudnn"
     precision = variants.precision(lowered or x.dtype), _CUDNN.rnn.fp32_precision
@@ -100,10 +99,12 @@ def _cudnn_is_faster(call: LayerCall) -> bool:
     if setting == "fixed" or (is_narrow and only_cudnn_rounds) or not call.weights:
         return not is_narrow
     learning = torch.is_grad_enabled() and any(t.requires_grad for t in call.tensors())
-    ways = {"ours": our_layers, "cudnn": torch_layers}
+    ways = {"ours": our_layers, "cudnn": handed_over}
+    call = call._replace(lengths=as_lengths(call.lengths, len(x), x.device))
     usual_first = ("ours", "cudnn") if is_narrow else ("cudnn", "ours")
     runs = {name: partial(_run_once, ways[name], call, learning, lowered) for name in usual_first}
     layer = f"{module.mode}({module.extra_repr()})" + " packed" * (call.batch_sizes is not None)
+    layer += " with lengths" * (call.lengths is not None)
     sizes = "×".join(str(choices.size_class(size)) for size in x.shape[:-1])
     work = f"{'training' if learning else 'running'} {layer} on up to {sizes} rows in {'/'.join(precision)}"
     return choices.fastest(work, x.device, runs) == "cudnn"

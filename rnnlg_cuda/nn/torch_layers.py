@@ -1,6 +1,7 @@
 """Calls torch's own LSTM, GRU and RNN kernels, which on a GPU are cuDNN's, as strictly as cuDNN requires."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.nn import RNNBase
 
 from rnnlg_cuda.nn.layers import LayerCall, our_layers
+from rnnlg_cuda.nn.padded_layers import padded_layers
+from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.arguments import HALVES, autocast_dtype
 from rnnlg_cuda.ops.gradients import by_running_again
 from rnnlg_cuda.ops.lengths import as_lengths, to_device, within
@@ -44,8 +47,29 @@ def second_derivative_is_missing(x: Tensor) -> bool:
 
 def handed_over(call: LayerCall) -> Sequence[Tensor]:
     """Torch's layers, whose `create_graph=True` goes through ours where they have no second derivative."""
-    if call.lengths is not None:
+    module, x = call.module, call.x
+    if call.lengths is not None and (module.proj_size or backends.is_native(x.device.type)):
         return _by_packing(call)
+    dtype = torch.float32 if _must_widen(x) else call.weights[0].dtype
+    is_copied = dtype != call.weights[0].dtype and call.batch_sizes is None and not module.proj_size
+    if call.lengths is None and not is_copied:
+        return _twice_differentiable(call)
+    T, B, _ = x.shape
+    lengths = as_lengths(call.lengths, T, x.device)
+    if lengths is None:
+        lengths = torch.full((B,), T, device=x.device)
+    if lengths.shape != (B,):  # a mistake to name
+        return our_layers(call)
+    return padded_layers(_twice_differentiable, call, lengths, dtype)
+
+
+def _must_widen(x: Tensor) -> bool:
+    """cuDNN takes any autocast to mean float16, which overflows where bfloat16 does not. In bfloat16 itself
+    it would round the cell state. float32, even as tf32, has bfloat16's range and more digits."""
+    return autocast_dtype(x, x.device.type) == torch.bfloat16
+
+
+def _twice_differentiable(call: LayerCall) -> Sequence[Tensor]:
     results = torch_layers(call)
     if not results[0].requires_grad or not second_derivative_is_missing(call.x) or drops_between_layers(call):
         return results
@@ -58,15 +82,19 @@ def handed_over(call: LayerCall) -> Sequence[Tensor]:
 def torch_layers(call: LayerCall) -> Sequence[Tensor]:
     """The output and the final state, in the dtypes that our kernels give."""
     module, x, batch_sizes = call.module, call.x, call.batch_sizes
-    lowered = autocast_dtype(x, x.device.type)
+    lowered, weights, precision = autocast_dtype(x, x.device.type), call.weights, nullcontext[Any]()
+    if _must_widen(x):
+        x, weights = x.float(), [w.float() for w in weights]
+        precision = torch.autocast(x.device.type, enabled=False)  # type: ignore[assignment]
     B = x.shape[1] if batch_sizes is None else int(batch_sizes[0])
     state = [s.to(x.dtype).contiguous() for s in call.state] or _zeros(module, x, B)
     # cuDNN has no backward pass outside training mode, so eval() is training with no dropout.
     rate, train = module.dropout if call.training else 0.0, call.training or torch.is_grad_enabled()
     hx = state if module.mode == "LSTM" else state[0]
-    shared = hx, call.weights, module.bias, module.num_layers, rate, train, module.bidirectional
+    shared = hx, weights, module.bias, module.num_layers, rate, train, module.bidirectional
     kernel = getattr(torch, module.mode.lower())
-    results = kernel(x, *shared, False) if batch_sizes is None else kernel(x, batch_sizes, *shared)
+    with precision:
+        results = kernel(x, *shared, False) if batch_sizes is None else kernel(x, batch_sizes, *shared)
     if lowered is None:
         return results
     return [t.to(dtype) for t, dtype in zip(results, (lowered, lowered, torch.float32), strict=False)]

@@ -48,10 +48,9 @@ def test_it_changes_nothing_even_with_a_strided_state(calls, kind, layout):
     assert calls == [torch.float32]
 
 
-@only_without_kernels
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("lengths", [[2, 0, 3, 1], [4, 4, 4, 4], [0, 0, 0, 0]])
-def test_lengths_on_the_host_are_packed(calls, kind, lengths):
+def test_lengths_are_packed_on_a_cpu_and_padded_on_a_card(calls, kind, lengths):
     layer = getattr(nn, kind)(3, 5, 2, bidirectional=True)
     x, state = torch.randn(4, 4, 3, requires_grad=True), torch.randn(2, 4, 4, 5, requires_grad=True)
     padded = x.masked_fill((torch.arange(4)[:, None] >= torch.tensor(lengths))[:, :, None], torch.nan)
@@ -64,7 +63,45 @@ def test_lengths_on_the_host_are_packed(calls, kind, lengths):
             [*results, *torch.autograd.grad(total, [x, state, *layer.parameters()], retain_graph=True)]
         )
     torch.testing.assert_close(*found)
-    assert len(calls) == any(lengths)
+    assert len(calls) == (any(lengths) if backends.is_native("cpu") else 4)
+
+
+on_a_card = pytest.mark.parametrize("calls", ["cuDNN is faster"], indirect=True)
+
+
+@on_a_card
+def test_lengths_on_a_card_are_not_read_back(calls):
+    layer, x, lengths = nn.LSTM(8, 5, bias=False), torch.randn(4, 3, 8), torch.tensor([9, -1, 2])
+    with mock.patch("rnnlg_cuda.ops.lengths.check_lengths"), mock.patch.object(torch.Tensor, "tolist", None):
+        found = layer(x, lengths=lengths)
+    with ops.use_backend("eager"):
+        torch.testing.assert_close(found, layer(x, lengths=[4, 0, 2]))
+    assert len(calls) == 1
+    with pytest.raises(ValueError, match="lengths"):
+        layer(x, lengths=[1, 2])
+
+
+@on_a_card
+def test_an_unstable_relu_does_not_overflow_in_the_padding(calls):
+    layer = nn.RNN(1, 2, nonlinearity="relu")
+    for parameter in layer.parameters():
+        parameter.data.fill_(10)
+    layer(torch.ones(60, 1, 1), lengths=[2])[0].sum().backward()
+    assert calls and all(p.grad.isfinite().all() for p in layer.parameters())
+
+
+@on_a_card
+@pytest.mark.parametrize("lengths", [None, [4, 1]])
+@pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
+def test_bfloat16_autocast_keeps_its_range_and_the_cell_states_digits(calls, lengths, weights):
+    layer, x = nn.LSTM(3, 5, dtype=weights), 1e6 * torch.randn(4, 2, 3)
+    state = torch.zeros(1, 2, 5), torch.full((1, 2, 5), 1000.25)
+    with torch.autocast("cpu", torch.bfloat16):
+        y, (_, c) = layer(x, state, lengths)
+    with ops.use_backend("eager"):
+        expected, (_, exact) = layer.float()(x, state, lengths)
+    torch.testing.assert_close((y, c), (expected.bfloat16(), exact))
+    assert calls == [torch.float32]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -83,8 +120,20 @@ def test_autocast_gives_our_dtypes(calls, dtype):
         found = layer(x)
         with ops.use_backend("eager"):
             torch.testing.assert_close(found, layer(x), atol=2e-2, rtol=0)
-    # Where we have kernels, bfloat16 is never left to cuDNN, which would take float16 for it.
-    assert calls == ([] if dtype == torch.bfloat16 and backends.problem("cpu") is None else [torch.float16])
+    assert calls == [torch.float32 if dtype == torch.bfloat16 else torch.float16]
+
+
+@on_a_card
+def test_second_derivatives_survive_lengths(calls):
+    layer, x = nn.LSTM(3, 4), torch.randn(3, 2, 3, requires_grad=True)
+    found = []
+    for mode in ("auto", "eager"):
+        with ops.use_backend(mode):
+            y, (_, c) = layer(x, lengths=[1, 3])
+            (slope,) = torch.autograd.grad(y.square().sum() + c.sum(), x, create_graph=True)
+            found.append(torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()]))
+    torch.testing.assert_close(*found)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -169,8 +218,9 @@ def test_a_timing_costs_a_narrow_layer_no_precision(
         ) == handed_over
 
 
+@pytest.mark.parametrize("lengths", [None, [3, 1]])
 @pytest.mark.parametrize("winner", ["ours", "cudnn"])
-def test_the_faster_of_the_two_is_kept(tmp_path, monkeypatch, winner):
+def test_the_faster_of_the_two_is_kept(tmp_path, monkeypatch, winner, lengths):
     precisions(monkeypatch, "ieee", "ieee")
     layer, x = nn.LSTM(3, 4), torch.randn(3, 2, 3)
     hook = mock.Mock(return_value=None)
@@ -188,9 +238,9 @@ def test_the_faster_of_the_two_is_kept(tmp_path, monkeypatch, winner):
         mock.patch.object(trials, "seconds", wraps=seconds) as timed,
         mock.patch("rnnlg_cuda.kernels.gpu.recurrence.kernels", lambda *_: ["resident"]),
     ):
-        layer(x)
+        layer(x, lengths=lengths)
         card.forget()
         calls.clear()
-        layer(torch.randn(4, 2, 3))
+        layer(torch.randn(4, 2, 3), lengths=lengths)
     assert (timed.call_count, len(calls)) == (2, winner == "cudnn")
     assert not hook.called and layer.weight_hh_l0.grad is None

@@ -28,7 +28,7 @@ def _kernels(cell: str, dtype: torch.dtype, H: int) -> Kernels:
     gates, units = GATES[cell], -(-H // 32) * 4
     threads, quarter = BLOCKS * units, -(-gates * units // 16)
     # In float4s. A thread may have 255 registers in a block of eight warps, and 168 in a larger one.
-    held = 32 if threads <= 256 else 24
+    held = 32 if threads <= 256 else 22 if cell == "lstm" else 24
     forward_bytes = SLOTS * threads * (8 + (4 if gates == 1 else 16))
     backward_bytes = SLOTS * (64 * quarter + 8 * threads)
     sizes = {"H": H, "UNITS": units, "FORWARD_BYTES": forward_bytes, "BACKWARD_BYTES": backward_bytes}

@@ -41,19 +41,13 @@ def compilers():
         pytest.skip("needs NVRTC (the gpu-checks extra)")
 
 
-# Bytes, for a case, a kernel, a card and a version of NVRTC. PyTorch's wheels bring 13.0; 13.5 spills none.
-KNOWN_SPILLS = {("recurrence lstm H=320 float32", "clustered_forward", 90, (13, 0)): 32}
-
-
 def assert_fits(survey):
-    nvrtc = sys.modules["cupy"].cuda.nvrtc.getVersion()
     assert survey["kernels"]
     for kernel in survey["kernels"]:
-        spilled = KNOWN_SPILLS.get((survey["case"], kernel["kernel"], survey["arch"], nvrtc), 0)
         # CUDA launchers ask the card for its limit; Triton kernels must fit a 99 KB card as well.
         limit = SHARED_LIMITS[survey["arch"]]
         limit = limit if kernel["language"] == "CUDA" else min(limit, SHARED_LIMITS[86])
-        assert kernel["spilled"] == spilled and kernel["shared"] <= limit, (survey["case"], kernel)
+        assert kernel["spilled"] == 0 and kernel["shared"] <= limit, (survey["case"], kernel)
         # A multiprocessor's four schedulers have 16,384 registers each, handed out in eights.
         assert -(-kernel["threads"] // 128) * 32 * -(-kernel["registers"] // 8) * 8 <= 16_384, kernel
 

@@ -45,10 +45,13 @@ def _target_flags() -> list[str]:
     return shlex.split(os.environ.get("RNNLG_CXXFLAGS", "-march=native"))
 
 
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
 def _toolchain() -> tuple[list[str], str]:
     """The compile command, and its predefined macros, which identify both the compiler and the CPU."""
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    command = [*compiler, *FLAGS, *_target_flags()]
+    command = [*_compiler(), *FLAGS, *_target_flags()]
     probe = ["-x", "c++", "-dM", "-E", "-"]
     try:
         return [*command, "-fopenmp"], _run([*command, "-fopenmp", "-include", "omp.h", *probe])
@@ -82,6 +85,20 @@ def build_text(text: str) -> Path:
         return linked
 
     return _cached("cell", [text.encode()], make)
+
+
+def missing_compiler() -> str | None:
+    """Why there is none to run."""
+    try:
+        _run([*_compiler(), "--version"])
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+def build_c(source: Path, linked: Path) -> None:
+    """An exported cell, which runs only a few steps."""
+    _run([*_compiler(), "-O1", "-fPIC", "-shared", "-x", "c", str(source), "-o", str(linked), "-lm"])
 
 
 def _digest(*parts: object) -> str:

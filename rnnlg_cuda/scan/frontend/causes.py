@@ -14,7 +14,7 @@ from rnnlg_cuda.scan.refusal import Origin, Refusal
 _PACKAGE = Path(__file__).parents[2]
 NOT_THEIRS = (
     f"{Path(torch.__file__).parent}/",
-    *(f"{_PACKAGE / part}/" for part in ("scan", "nn", "ops")),
+    *(f"{_PACKAGE / part}/" for part in ("scan", "nn", "ops", "exporting")),
     "<frozen",
 )
 FRAME = re.compile(r'File "(.+)", line (\d+)')

@@ -5,7 +5,7 @@ converted to what the trace saw, so no rule has to mind `keepdim` or the result'
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -56,10 +56,11 @@ def name_of(operation: Operation) -> str:
     return name if name == "index_copy" else name.removesuffix("_copy")
 
 
-def lower(template: Template) -> Lowered:
+def lower(template: Template, lowering: Callable[[Template], "Lowering"] | None = None) -> Lowered:
     if len(template.operations) > MOST_OPERATIONS:
         raise Refusal(f"it has more than {MOST_OPERATIONS} operations", "scan each of its layers separately")
-    work = _Lowering(template._replace(shapes=list(template.shapes), dtypes=list(template.dtypes)))
+    copy = template._replace(shapes=list(template.shapes), dtypes=list(template.dtypes))
+    work = (lowering or Lowering)(copy)
     for operation in _without_repeats(template):
         try:
             work.add(operation)
@@ -124,7 +125,7 @@ def _without_repeats(template: Template) -> Iterator[Operation]:
                 yield Operation(aten.alias.default, (Ref(original),), {}, [number])
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, template: Template) -> None:
         self.template = template
         self.once: list[Operation] = []

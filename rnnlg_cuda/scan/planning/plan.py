@@ -26,7 +26,7 @@ from rnnlg_cuda.scan.graph.rows import OneRow
 from rnnlg_cuda.scan.planning.blocks import runs, threads_repaid
 from rnnlg_cuda.scan.planning.nests import LINE, Nest, Task, nest_of
 from rnnlg_cuda.scan.planning.stages import Stage, Work, as_stages, in_phases, work_of
-from rnnlg_cuda.scan.planning.storage import must_store, smaller_to_keep
+from rnnlg_cuda.scan.planning.storage import must_store, smaller_to_keep, tasks_of
 from rnnlg_cuda.scan.sizes import SOURCES, Values, concrete, evaluate, varies
 
 
@@ -190,28 +190,13 @@ class Plan:
                 works.append(Work(numbers[x], {x.args[0]}, x))
             else:
                 stored = () if x in self._definitions else self._stored
-                works += [work_of(nest_of(task, stored)) for task in self._tasks(x)]
+                works += [work_of(nest_of(task, stored)) for task in tasks_of(x, self._definitions.get(x))]
         works += [work_of(nest_of(task, self._stored)) for task in last]
         phases = in_phases(works, {("state", i) for i in range(len(self.graph.state))})
         for work in phases[0] + phases[-1]:
             self._chunked.update(work.reads, [work.writes])
         before, recurrent, after = map(as_stages, phases)
         return before + recurrent + after, range(len(before), len(before) + len(recurrent))
-
-    def _tasks(self, x: Node) -> list[Task]:
-        if x.op in g.REDUCTIONS:
-            return [Task(x.op, x.args[0], x, x.shape, axis=x.detail)]
-        if x.op == "cumsum":
-            return [Task(x.op, x.args[0], x, x.shape, axis=x.detail[0], backwards=x.detail[1])]
-        if x.op == "scatter":
-            (base, index, new), (axis, how) = x.args, x.detail
-            return [Task("set", base, x, x.shape), Task(how, new, x, x.shape, axis=axis, places=index)]
-        if x.op == "cat":
-            origin = (0,) * len(x.shape)
-            return [
-                Task("set", piece, x, x.shape, g.resized(origin, x.detail, at)) for piece, at in g.parts(x)
-            ]
-        return [Task("set", self._definitions.get(x, x), x, x.shape)]
 
     def nests(self, stages: Sequence[Stage]) -> Iterator[Nest]:
         return (nest for stage in stages if isinstance(stage, list) for nest in stage)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.nodes import FLOAT, Node
+from rnnlg_cuda.scan.planning.nests import Task
 from rnnlg_cuda.scan.sizes import varies
 
 
@@ -26,6 +27,21 @@ def must_store(x: Node, keeping: bool) -> Iterator[Node]:
     is_large = varies(x.size) and len(g.long_axes(x.shape)) > 1
     if keeping and x.op in g.FUNCTIONS and x.size > 1 and not is_large:
         yield x
+
+
+def tasks_of(x: Node, definition: Node | None = None) -> list[Task]:
+    """Those that fill a stored node. An input is filled with its `definition`."""
+    if x.op in g.REDUCTIONS:
+        return [Task(x.op, x.args[0], x, x.shape, axis=x.detail)]
+    if x.op == "cumsum":
+        return [Task(x.op, x.args[0], x, x.shape, axis=x.detail[0], backwards=x.detail[1])]
+    if x.op == "scatter":
+        (base, index, new), (axis, how) = x.args, x.detail
+        return [Task("set", base, x, x.shape), Task(how, new, x, x.shape, axis=axis, places=index)]
+    if x.op == "cat":
+        origin = (0,) * len(x.shape)
+        return [Task("set", piece, x, x.shape, g.resized(origin, x.detail, at)) for piece, at in g.parts(x)]
+    return [Task("set", definition or x, x, x.shape)]
 
 
 def smaller_to_keep(

@@ -3,10 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rnnlg_cuda.errors import BackendError, BatchError, InputError
+from rnnlg_cuda.errors import BackendError, BatchError, ExportError, InputError
 
 if TYPE_CHECKING:
     from rnnlg_cuda import cells, decoding, nn, ops
+    from rnnlg_cuda.exporting.files import export
     from rnnlg_cuda.generator import Generator
     from rnnlg_cuda.nn.swap import freeze, fuse, unfuse
 
@@ -14,10 +15,12 @@ __version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "BatchError",
+    "ExportError",
     "Generator",
     "InputError",
     "cells",
     "decoding",
+    "export",
     "freeze",
     "fuse",
     "nn",
@@ -25,7 +28,13 @@ __all__ = [
     "unfuse",
 ]
 
-_HOMES = {"Generator": "generator", "freeze": "nn.swap", "fuse": "nn.swap", "unfuse": "nn.swap"}
+_HOMES = {
+    "export": "exporting.files",
+    "Generator": "generator",
+    "freeze": "nn.swap",
+    "fuse": "nn.swap",
+    "unfuse": "nn.swap",
+}
 
 
 def __getattr__(name: str) -> Any:

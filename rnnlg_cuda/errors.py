@@ -23,5 +23,9 @@ class BatchError(InputError):
         return f"inputs[{first}]: {cause}" + (f" (also failed: {indices})" if others else "")
 
 
+class ExportError(InputError):
+    """A cell cannot be written as C. The message says why, with the cell's own line if there is one."""
+
+
 class BackendError(RuntimeError):
     """Fused kernels were demanded and cannot run here. The message says why."""

@@ -43,7 +43,7 @@ struct Right {
         }
     }
 
-    // Fills the vector of columns at `column` from up to LANES rows of `depth` floats, and with zeros past `count`.
+    // Fills the vector of columns at `column` from up to LANES rows of `depth` floats; zeros past `count` rows.
     void pack_vector(int64_t column, const float* rows, int64_t row_stride, int64_t count) const;
 };
 

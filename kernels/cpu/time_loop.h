@@ -25,7 +25,7 @@ struct Sequence {
 
 // What the loop must know of a cell to deal out its work.
 struct CellSize {
-    int64_t weights, recurrent_weights;  // in all of its products, and in a mean one of those in each step
+    int64_t weights, recurrent_weights;  // in all its products; and the mean of those that run at each step
     int64_t grads;                       // the floats of their gradients, for one token
     int64_t other_work = 0;              // for one token, counted in multiply-adds
     int64_t row_threads = 1;             // that can share that work within one row, with a gain

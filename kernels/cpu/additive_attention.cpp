@@ -23,26 +23,25 @@ void run(const Call& call, Scratch& scratch) {
     const int64_t B = call.B, Q = call.Q, S = call.n.S, A = call.n.A, E = call.n.E;
     const int threads = threads_for(call.threads, double(B) * Q * S * (20 * A + E));
     const SourceBatch sources(scratch, B, call.n, call.in.sources(), call.din.sources(), call.in.lengths);
+    Tasks queries(B * Q, std::clamp<int64_t>(B * Q / (4 * threads), 1, std::max<int64_t>(Q, 1))), rows(B);
     if (!call.backward)
         return in_parallel(threads, [&] {
-#pragma omp for schedule(static, std::clamp<int64_t>(B * Q / (4 * threads), 1, Q))
-            for (int64_t i = 0; i < B * Q; ++i) {
+            queries.each([&](int64_t i) {
                 attend(call.n, sources.real(i / Q), sources.row(i / Q), call.in.query + i * A, call.weights + i * S, call.context + i * E);
                 if (call.workspace) copy(call.workspace + i * S, call.weights + i * S, S);
-            }
+            });
         });
     float* const spare = scratch.take(threads * padded(S));
     in_parallel(threads, [&] {
         float* const dweights = spare + thread_index() * padded(S);
-#pragma omp for schedule(dynamic)
-        for (int64_t b = 0; b < B; ++b) {
+        rows.each([&](int64_t b) {
             sources.clear_gradients(b);
             for (int64_t i = b * Q; i < (b + 1) * Q; ++i) {
                 copy_padded(dweights, row_of(call.weights, i, S), S);
                 attend_backward(call.n, sources.real(b), sources.row(b), call.in.query + i * A, call.workspace + i * S, dweights,
                                 row_of(call.context, i, E), row_of(call.din.query, i, A), sources.gradient_row(b));
             }
-        }
+        });
     });
     sources.sum_gradients(B);
 }

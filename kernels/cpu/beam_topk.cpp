@@ -19,9 +19,9 @@ void run(const Call& call, Scratch& scratch) {
     const int64_t parts = std::min(K, (threads + B - 1) / B);
     std::vector<Shortlist> lists;
     for (int64_t task = 0; task < B * parts; ++task) lists.emplace_back(scratch, k);
+    Tasks tasks(B * parts);
     in_parallel(threads, [&] {
-#pragma omp for schedule(dynamic)
-        for (int64_t task = 0; task < B * parts; ++task) {
+        tasks.each([&](int64_t task) {
             const int64_t b = task / parts, part = task % parts;
             lists[task].reset();
             for (int64_t parent = K * part / parts; parent < K * (part + 1) / parts; ++parent) {
@@ -30,7 +30,7 @@ void run(const Call& call, Scratch& scratch) {
                 const auto allowed = [=](int64_t token) { return !(banned && banned[token]); };
                 lists[task].offer_parent(call.logits + row * V, nullptr, V, call.scores[row], parent, true, allowed);
             }
-        }
+        });
         const Range mine = share(B);
         for (int64_t b = mine.begin; b < mine.end; ++b) {
             Shortlist* const list = &lists[b * parts];

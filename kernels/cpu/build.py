@@ -10,12 +10,15 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from rnnlg_cuda.errors import BackendError
@@ -34,7 +37,9 @@ def _run(command: list[str]) -> str:
         done = subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
     except OSError as error:
         cause = f"cannot run the C++ compiler {command[0]!r} ({error.strerror})"
-        raise BackendError(f"{cause}; install g++ or clang++, or set CXX") from None
+        raise BackendError(
+            f'{cause}; install g++ or clang++, set CXX, or pip install "rnnlg-cuda[compiler]"'
+        ) from None
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
         raise BackendError(f"{command[0]} failed: {next((s for s in lines if 'error' in s), lines[0])}")
@@ -46,17 +51,18 @@ def _target_flags() -> list[str]:
 
 
 def _compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX") or "c++")
+    """`CXX`; or else the system's; or else the clang that the `compiler` extra brings."""
+    if named := shlex.split(os.environ.get("CXX", "")):
+        return named
+    if not shutil.which("c++") and find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "c++"]
+    return ["c++"]
 
 
 def _toolchain() -> tuple[list[str], str]:
     """The compile command, and its predefined macros, which identify both the compiler and the CPU."""
     command = [*_compiler(), *FLAGS, *_target_flags()]
-    probe = ["-x", "c++", "-dM", "-E", "-"]
-    try:
-        return [*command, "-fopenmp"], _run([*command, "-fopenmp", "-include", "omp.h", *probe])
-    except BackendError:  # Apple's clang has no OpenMP; the kernels then use one thread
-        return command, _run([*command, *probe])
+    return command, _run([*command, "-x", "c++", "-dM", "-E", "-"])
 
 
 def build(sources: Path = SOURCES) -> Path:

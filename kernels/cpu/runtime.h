@@ -1,13 +1,13 @@
 // What every entry point needs: scratch memory, a team of threads, and the calling convention.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <new>
 #include <vector>
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif
@@ -98,17 +98,43 @@ class Workspace {
     int64_t used = LINE;
 };
 
-#if defined(_OPENMP)
-INLINE int thread_index() { return omp_get_thread_num(); }
-INLINE int team_size() { return omp_get_num_threads(); }
-#else
-INLINE int thread_index() { return 0; }
-INLINE int team_size() { return 1; }
-#endif
+// Threads come from the OpenMP runtime that PyTorch has loaded, so the two never compete, and the compiler needs
+// no OpenMP of its own. GNU's, LLVM's and Intel's all have these entry points. With none, there is one thread.
+struct OpenMp {
+    template <class Function>
+    static Function* find(const char* name) { return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name)); }
+
+    void (*const parallel)(void (*)(void*), void*, unsigned, unsigned) = find<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel");
+    void (*const barrier)() = find<void()>("GOMP_barrier");
+    int (*const thread_index)() = find<int()>("omp_get_thread_num");
+    int (*const team_size)() = find<int()>("omp_get_num_threads");
+};
+inline const OpenMp openmp;
+
+INLINE int thread_index() { return openmp.parallel ? openmp.thread_index() : 0; }
+INLINE int team_size() { return openmp.parallel ? openmp.team_size() : 1; }
 
 INLINE void barrier() {
-#pragma omp barrier
+    if (openmp.parallel) openmp.barrier();
 }
+
+// Deals out the tasks from 0 to `count`, `grain` at a time, to whichever of a team's threads is free.
+class Tasks {
+  public:
+    explicit Tasks(int64_t count, int64_t grain = 1) : count(count), grain(grain) {}
+
+    // Returns once the whole team has finished.
+    template <class Work>
+    void each(Work work) {
+        for (int64_t first; (first = next.fetch_add(grain)) < count;)
+            for (int64_t task = first; task < std::min(count, first + grain); ++task) work(task);
+        barrier();
+    }
+
+  private:
+    const int64_t count, grain;
+    std::atomic<int64_t> next{0};
+};
 
 // Waking a thread pays only if it gets a few microseconds of multiply-adds.
 INLINE int threads_for(int64_t allowed, double multiply_adds) {
@@ -158,7 +184,7 @@ class Flushing {
 #endif
 };
 
-// Runs `work` on each thread of a team. On Linux the pool is PyTorch's own, so the two never compete.
+// Runs `work` on each thread of a team.
 // Subnormals count as zero meanwhile: closed gates make many, and x86 handles them slowly.
 template <class Work>
 void in_parallel(int threads, Work work) {
@@ -166,14 +192,14 @@ void in_parallel(int threads, Work work) {
         const Flushing flushed(true);
         work();
     };
-    if (threads == 1) return flushing();  // with no team, so that the work may start its own
+    if (threads == 1 || !openmp.parallel) return flushing();  // with no team, so that the work may start its own
     const bool rounding = rounding_products;
-#pragma omp parallel num_threads(threads)
-    {
+    auto member = [&] {
         const bool before = std::exchange(rounding_products, rounding);
         flushing();
         rounding_products = before;
-    }
+    };
+    openmp.parallel([](void* given) { (*static_cast<decltype(member)*>(given))(); }, &member, threads, 0);
 }
 
 inline thread_local Scratch thread_scratch;

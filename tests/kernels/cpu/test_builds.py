@@ -1,10 +1,13 @@
 """The CPU kernels on other instruction sets and under AddressSanitizer, and the build cache."""
 
+import ctypes
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ import torch
 
 from rnnlg_cuda import BackendError
 from rnnlg_cuda.kernels.cpu.build import build, build_text
+from tests.support import arm
 from train.console import library_notices
 
 ROOT = Path(__file__).parents[3]
@@ -26,24 +30,19 @@ KERNEL_TESTS = [
     "tests/kernels/cpu/test_threads.py",
     "tests/kernels/cpu/test_narrow.py",
 ]
+# Every operation, narrow weights, and a generated step in a search.
+QUICK = [
+    *("tests/ops/test_parity.py", "tests/kernels/cpu/test_narrow.py", "tests/decoding/test_built_in.py"),
+    *("-k", "(parity and cpu or narrow or references_model and encdec) and not 2048 and not 2100"),
+]
 CHECKS_AS_CALLS = "--param=asan-instrumentation-with-call-threshold=0"  # which compile faster
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
 
-def assert_kernel_tests_pass(**environment):
+def assert_kernel_tests_pass(*arguments, **environment):
     chosen = "(cpu or references_model and encdec or any_weights and encdec) and not 2048 and not 2100"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        "-k",
-        chosen,
-        *KERNEL_TESTS,
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"]
+    command += arguments or ["-k", chosen, *KERNEL_TESTS]
     done = subprocess.run(
         command,
         cwd=ROOT,
@@ -76,6 +75,32 @@ def test_under_address_sanitizer():
         LD_PRELOAD=" ".join(found),
         ASAN_OPTIONS="detect_leaks=0",
     )
+
+
+def test_with_clang():
+    if not shutil.which("clang++"):
+        pytest.skip("needs clang++")
+    assert_kernel_tests_pass(*QUICK, CXX="clang++", RNNLG_EXAMPLES="3")
+
+
+@on_x86
+def test_on_arm_under_qemu():
+    if not (shutil.which(arm.COMPILER) and shutil.which(arm.EMULATOR)):
+        pytest.skip(f"needs {arm.COMPILER} and {arm.EMULATOR}")
+    assert_kernel_tests_pass("-p", "tests.support.arm", *QUICK, RNNLG_EXAMPLES="3")
+
+
+def test_with_no_compiler_on_the_path_the_extra_brings_one(sources, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", "")
+    if not find_spec("ziglang"):
+        with pytest.raises(BackendError, match=r"rnnlg-cuda\[compiler\]"):
+            build(sources)
+        return
+    (sources / "one.cpp").write_text(
+        'extern "C" __attribute__((visibility("default"))) int one() { return 1; }'
+    )
+    assert ctypes.CDLL(str(build(sources))).one() == 1
 
 
 @pytest.fixture
@@ -130,6 +155,7 @@ def test_a_damaged_library_is_built_again(sources, damage):
 def test_a_warm_cache_needs_no_compiler_but_serves_only_its_own_processor(sources, monkeypatch):
     libraries = build(sources), build_text("int two() { return 2; }")
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("rnnlg_cuda.kernels.cpu.build.find_spec", lambda name: None)
     assert (build(sources), build_text("int two() { return 2; }")) == libraries
     monkeypatch.setattr("rnnlg_cuda.kernels.cpu.build._processor", lambda: "another")
     with pytest.raises(BackendError, match=r"install g\+\+"):

@@ -25,7 +25,9 @@ _lock = threading.Lock()
 def _server():
     folder = tempfile.TemporaryDirectory()
     program = f"{folder.name}/server"
-    subprocess.run([COMPILER, "-O1", Path(__file__).with_name("arm_server.cpp"), "-o", program], check=True)
+    subprocess.run(
+        [COMPILER, "-O1", "-rdynamic", Path(__file__).with_name("arm_server.cpp"), "-o", program], check=True
+    )
     command = [EMULATOR, "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu", program]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), folder
 

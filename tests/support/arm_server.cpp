@@ -15,6 +15,12 @@ enum Request : uint64_t { FIND, CALL };
 
 static uint64_t pages[MOST_PAGES], page_count;
 
+// The C library's clears whole cache lines with one instruction, which qemu cannot restart after a fault.
+extern "C" void* memset(void* to, int value, size_t size) {
+    for (size_t i = 0; i < size; ++i) static_cast<volatile char*>(to)[i] = value;
+    return to;
+}
+
 static void receive(void* to, uint64_t size) {
     for (ssize_t done; size; size -= done, to = static_cast<char*>(to) + done)
         if ((done = read(0, to, size)) <= 0) _exit(0);

@@ -6,8 +6,9 @@ finished with tensor operations, and sentences are read out once, at the end.
 
 import math
 from contextlib import closing
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from rnnlg_cuda import graphs
 from rnnlg_cuda.decoding.constraints import Tensors
-from rnnlg_cuda.decoding.problem import Kept, Outcome, Problem
+from rnnlg_cuda.decoding.problem import Kept, Outcome, Problem, Step
 from rnnlg_cuda.decoding.selection import Picks
 
 SYNC_EVERY = 4  # steps between asking a GPU which jobs have finished
@@ -51,16 +52,29 @@ def search(problem: Problem, graph: bool | Kept) -> Outcome:
         chances = (1 - problem.noise.to(device)[inputs]).transpose(0, 1).reshape(problem.steps, -1, 1)
     # A constraint may change its state in place, and `start` may have given tensors that it keeps.
     start = Frontier(selection.start(first), first, state, tuple([rule.clone() for rule in rules]))
+    opening = problem._replace(step=partial(_once_an_input, problem.step, selection.draws))
     if not graph:
-        record, last = _stepped(problem, start, context, chances)
+        record, last = _stepped(problem, opening, start, context, chances)
     elif isinstance(graph, Kept):
         with graphs.LOCK:
-            record, last = _replayed(problem, start, context, chances, graph)
+            record, last = _replayed(problem, opening, start, context, chances, graph)
     else:
         with graphs.LOCK, closing(graphs.Replayer(device)) as replayer:
-            record, last = _replayed(problem, start, context, chances, Kept(replayer, None))
+            record, last = _replayed(problem, opening, start, context, chances, Kept(replayer, None))
     sentences = selection.sentences([array[:, :count] for array in record], problem.end)
     return Outcome(sentences, last.state, last.rules) if problem.goes_on else Outcome(sentences)
+
+
+def _once_an_input(step: Step, draws: int, tokens: Tensor, state: Tensors, *context: Tensor) -> Any:
+    """The first step, which is the same for all of an input's draws."""
+    if draws == 1:
+        return step(tokens, state, *context)
+    (tokens,), state, context = _rows(
+        torch.arange(0, len(tokens), draws, device=tokens.device), (tokens,), state, context
+    )
+    logits, state = step(tokens, state, *context)
+    logits = logits if isinstance(logits, Tensor) else torch.cat(logits, dim=1)
+    return logits.repeat_interleave(draws, dim=0), [part.repeat_interleave(draws, dim=0) for part in state]
 
 
 def _advance(
@@ -79,7 +93,7 @@ def _advance(
         others = torch.arange(shape[1], device=logits.device).ne(end or 0).expand(shape)
         banned = others if banned is None else banned | others
     picks, tally = problem.selection.pick(logits, banned, old.tally, end, chance)
-    tokens = picks.tokens.flatten()
+    tokens = picks.tokens.flatten().clone()  # which the next step may change in place
     if picks.parents is not None:
         firsts = torch.arange(0, shape[0], shape[0] // len(picks.parents), device=tokens.device)
         state, rules = _rows((picks.parents + firsts[:, None]).flatten(), state, rules)
@@ -89,9 +103,9 @@ def _advance(
 
 
 def _stepped(
-    problem: Problem, now: Frontier, context: Tensors, chances: Tensor | None
+    problem: Problem, opening: Problem, now: Frontier, context: Tensors, chances: Tensor | None
 ) -> tuple[list[np.ndarray], Frontier]:
-    """Drops jobs as they finish. Returns all picks as (T,jobs,width), and the last frontier."""
+    """Drops inputs as they finish. Returns all picks as (T,jobs,width), and the last frontier."""
     selection, device, total = problem.selection, now.tokens.device, len(now.tokens)
     may_finish = problem.end is not None or problem.constraint is not None
     # A job that goes on must keep the state in which it finished, so then a GPU is asked at every step too.
@@ -102,7 +116,7 @@ def _stepped(
         jobs, picked = spells[-1]
         room = jobs.new_full((), problem.room - t) if problem.constraint else None
         chance = None if not each else each[t] if len(spells) == 1 else each[t][jobs]
-        now, picks = _advance(problem, now, context, room, chance, last=t == problem.room)
+        now, picks = _advance(problem if t else opening, now, context, room, chance, last=t == problem.room)
         picked.append(picks)
         if t == 0 and selection.width > 1:
             context = tuple([tensor.repeat_interleave(selection.width, dim=0) for tensor in context])
@@ -149,13 +163,13 @@ def _record(spells: list[tuple[Tensor, list[Picks]]], total: int) -> list[np.nda
 
 
 def _replayed(
-    problem: Problem, start: Frontier, context: Tensors, chances: Tensor | None, kept: Kept
+    problem: Problem, opening: Problem, start: Frontier, context: Tensors, chances: Tensor | None, kept: Kept
 ) -> tuple[list[np.ndarray], Frontier]:
     """After the first step it works on copies whose shapes and addresses are fixed, so that a step is one
     CUDA graph."""
     selection, room = problem.selection, start.tokens.new_full((), problem.room)
     first, picks = _advance(
-        problem, start, context, room, None if chances is None else chances[0], not problem.room
+        opening, start, context, room, None if chances is None else chances[0], not problem.room
     )
     context = tuple([tensor.repeat_interleave(selection.width, dim=0) for tensor in context])
     blanks = [pick.expand(problem.steps, -1, -1).contiguous() for pick in picks if pick is not None]

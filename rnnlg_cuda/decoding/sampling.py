@@ -142,7 +142,12 @@ def _generators(seeds: Sequence[int], problem: Problem) -> list[np.random.Genera
         raise ValueError(
             f"there must be a seed for each of the {len(problem.start)} inputs, got {len(seeds)}"
         )
-    return [np.random.default_rng(seed) for seed in seeds]
+    try:
+        return [
+            np.random.default_rng(seed) for seed in (seeds.tolist() if isinstance(seeds, Tensor) else seeds)
+        ]
+    except (TypeError, ValueError):
+        raise ValueError(f"each seed must be a whole number, at least 0, got {seeds!r:.200}") from None
 
 
 def _uniforms(generators: Sequence[np.random.Generator], steps: int, draws: int) -> Tensor:

@@ -120,7 +120,12 @@ class Draws(NamedTuple):
         return Picks(scores, tokens), tally
 
     def finished(self, tally: Tensors) -> Tensor:
-        return tally[0]
+        """An input's draws leave together, so that a step which draws at random sees the same rows."""
+        return (
+            tally[0]
+            if self.draws == 1
+            else tally[0].view(-1, self.draws).all(dim=1).repeat_interleave(self.draws)
+        )
 
     def sentences(self, record: list[np.ndarray], end: int | None) -> list[Sentence]:
         scores, tokens = (array[:, :, 0].T for array in record)

@@ -253,3 +253,24 @@ def test_ctrl_c_stops_a_search_that_would_not_end():
     with as_one_kernel(), pytest.raises(KeyboardInterrupt):
         beam(closure(model), start_of(2), max_length=10**12)
     assert beam(closure(model), start_of(2), end=2) == expected
+
+
+@pytest.mark.parametrize("search", [beam, draws])
+def test_a_step_that_edits_its_tokens_does_not_edit_the_sentences(search):
+    inner = closure(parts())
+
+    def in_place(tokens, state):
+        return inner(tokens.clamp_(max=5), state)
+
+    with plainly():
+        expected = search(lambda tokens, state: inner(tokens.clamp(max=5), state), start_of(2))
+        assert search(in_place, start_of(2)) == expected and max(expected[0][0].tokens) > 5
+
+
+def test_the_plain_search_steps_each_input_once_at_first_and_keeps_its_draws_together():
+    inner, rows = closure(parts()), []
+    with plainly():
+        found = draws(
+            lambda tokens, state: rows.append(len(tokens)) or inner(tokens, state), start_of(2), max_length=99
+        )
+    assert rows[0] == 2 and set(rows[1:]) == {6, 3} and len({len(h.tokens) for h in found[0]}) > 1

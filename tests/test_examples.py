@@ -12,3 +12,9 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def test_the_example_learns_its_task(capsys, name, printed):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     assert capsys.readouterr().out.endswith(printed)
+
+
+def test_the_page_on_generating_runs(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(EXAMPLES.parent / "docs/generating.md")])
+    runpy.run_path(str(EXAMPLES.parent / "tests/support/tutorial.py"))
+    assert "One kernel" in capsys.readouterr().out

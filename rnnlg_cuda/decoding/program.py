@@ -40,7 +40,9 @@ class Program:
         ):
             raise Refusal("it reads a float64 tensor", "use float32")
         if step.shapes[0] != (BATCH,):
-            raise Refusal(BY_THE_BATCH)
+            raise Refusal(
+                "it joins, splits or counts its hypotheses, so its code would depend on their number"
+            )
         lowered = bind(step._replace(constant=range(len(step.shapes))))
         graph = lowered.graph
         if graph.conditions:

@@ -67,7 +67,8 @@ GROUPS = {
     },
     "dynamo": {
         **_within("torch:", "_sym_cos _sym_log2 _sym_sin _sym_tanh"),
-        **_within("torch._C:", "DisableTorchFunction _set_grad_enabled"),
+        **_within("torch._C:", "DisableTorchFunction _set_grad_enabled _ConvBackend _select_conv_backend"),
+        "bindings": "torch:_C",
         **_within("torch._C._dynamo.guards:", "GuardManager"),
         **_within("torch._dynamo:", "config maybe_mark_dynamic"),
         **_within("torch._dynamo.comptime:", "comptime"),

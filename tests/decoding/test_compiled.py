@@ -171,6 +171,17 @@ def test_only_the_frozen_part_of_a_model_is_narrow():
     assert_paths_agree(partial(beam, closure(model), state), 2e-3)
 
 
+def test_attention_with_a_convolution_over_its_last_weights():
+    (embedding, cell, output), location = parts(), torch.nn.Conv1d(1, 4, 3, padding=1)
+
+    def step(tokens, state, sources):
+        h = cell(embedding(tokens), state[0])
+        weights = (location(state[1][:, None]).sum(dim=1) + (sources * h[:, None]).sum(dim=2)).softmax(dim=1)
+        return output(h + (weights[:, None] @ sources)[:, 0]), (h, weights)
+
+    assert_paths_agree(partial(beam, step, (*start_of(2), torch.eye(2, 5)), context=(torch.randn(2, 5, H),)))
+
+
 def variation(change):
     inner = closure(parts())
 

@@ -16,6 +16,7 @@ from torch.distributions import constraints
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from rnnlg_cuda.ops.torch_private import (
+    ConvBackend,
     Dependent,
     DictGetItemSource,
     GlobalSource,
@@ -28,6 +29,7 @@ from rnnlg_cuda.ops.torch_private import (
     TorchInGraphFunctionVariable,
     UserFunctionVariable,
     VariableBuilder,
+    bindings,
     config,
     maybe_mark_dynamic,
     sym_cos,
@@ -235,6 +237,8 @@ def applied(numbers: Numbers, watch: stand_ins.Watch, checks: list[Callable[[], 
             (TorchInGraphFunctionVariable, "call_function", opening),
             (InliningInstructionTranslator, "dispatch_table", instructions),
             (LazyConstantVariable, "create", staticmethod(partial(numbers.put_off, put_off))),
+            # Its choice of a kernel, which we never run, would tie the trace to a batch of under or over 16.
+            (bindings, "_select_conv_backend", lambda *_, **__: ConvBackend.Empty),
         ]:
             stack.enter_context(replaced(owner, name, value))
         yield

@@ -31,6 +31,11 @@ def _time(scale: float = 1) -> Column:
     return lambda one: f"{one.ms() * scale:.{1 if one.ms() * scale < 100 else 0}f}"
 
 
+def _bandwidth(one: Timing) -> str | None:
+    share = 1e3 * one.raw["bytes"] / one.ms() / one.ceilings["bytes"]
+    return f"{share:.0%}" if one.raw["shape"]["V"] >= 1000 else None
+
+
 def _table(timings: Timings, work: str, shape: Sequence[str], columns: dict[str, Column]) -> str:
     rows = []
     for runs in zip(*(timings.find(work, count) for count in timings.threads), strict=True):
@@ -63,7 +68,12 @@ def all_tables(results: Path) -> dict[str, str]:
             {"µs a step": _time(1e3 / generation.TOKENS), **peers},
         ),
         _table(timings, generation.SEARCH, ("V", "H", "K", "S"), {"ms": _time(), **plain}),
-        _table(timings, generators.ONE, ("run", "V", "H", "decode"), {"ms": _time(), **plain}),
+        _table(
+            timings,
+            generators.ONE,
+            ("run", "V", "H", "decode"),
+            {"ms": _time(), **plain, "Bandwidth": _bandwidth},
+        ),
         _table(timings, generators.SPLIT, ("run", "inputs"), {"ms": _time(), **plain}),
         _table(timings, "WaveRNN", ("T", "B", "H"), {"ms": _time(), **fed_back}),
         _table(timings, "streaming", ("cell", "H"), one_step),

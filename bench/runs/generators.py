@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -17,12 +18,13 @@ from bench.runs.jobs import FOLDER, trained
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core.run_format import read_config
 from rnnlg_cuda.core.system import Neural
+from rnnlg_cuda.decoding import plain
 from rnnlg_cuda.loading import load_ensemble
 from train.families import task_of
 
 ONE, SPLIT, DATA = "one input", "test split", os.environ.get("RNNLG_DATA", "data")
 ACT = "inform(name='Seven Days';food=Chinese;area=downtown;pricerange=cheap)"
-# Each run's command, and an input. None stands for the first of its test split.
+# Each run's command, and an input. None stands for the first of its test split, already read.
 RUNS: dict[str, tuple[str, Any]] = {
     "sclstm": ("sclstm --data restaurant", ACT),
     "encdec": ("encdec --data restaurant", ACT),
@@ -61,10 +63,15 @@ def _test_split(name: str) -> Any:
 def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: float = 0) -> Case:
     given, bundle = [_input(name)], load_ensemble([FOLDER / f"brief-{name}"] * members).to(device).freeze()
     options = replace(bundle.decoding, decode=decode, **({"mmi": mmi} if mmi else {}))
-    generator = Generator(replace(bundle, decoding=options))
+    generator = Generator(bundle := replace(bundle, decoding=options))
 
     def ours() -> list[str]:
-        return [candidate.text for candidate in generator.candidates(given)[0]]
+        is_read = RUNS[name][1] is None
+        found = Neural(bundle).candidates(given, 1) if is_read else generator.candidates(given)
+        return [candidate.text for candidate in found[0]]
+
+    with mock.patch.object(plain, "_advance", wraps=plain._advance) as steps:
+        plainly(ours)()
 
     title = name + f", ensemble of {members}" * (members > 1) + ", mutual information" * bool(mmi)
     shape = {
@@ -74,7 +81,13 @@ def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: fl
         "decode": decode,
     }
     return Case(
-        ONE, shape, {OURS: ours, PLAIN: plainly(ours)}, agree=lambda a, b: a == b, memory=False, rounds=5
+        ONE,
+        shape,
+        {OURS: ours, PLAIN: plainly(ours)},
+        bytes=steps.call_count * members * bundle.generators[0].words.nbytes,
+        agree=lambda a, b: a == b,
+        memory=False,
+        rounds=5,
     )
 
 

@@ -73,9 +73,11 @@ class Scan(Freezable):
             resets: (T,B) booleans. A row's state is zeroed before a step that is marked.
             steps: T, if there is no x.
             until: takes a step's output and new state, and says for which rows that step was the last.
+                It cannot be combined with `resets` or `reverse`.
 
         Returns:
-            The output (T,B,·) and each row's last state. With `until`, also the lengths (B).
+            The output (T,B,·) and each row's last state. With `until`, also the lengths (B), and the output
+            then goes only as far as the longest row.
         """
         if self._frozen is not None and self._needs_guard():
             named = {"lengths": lengths, "resets": resets, "steps": steps, "until": until}
@@ -115,8 +117,9 @@ class Scan(Freezable):
             _length(x, steps, self.batch_first)
             state = initial_state(cell, trees.with_tensors(x, iter([t[0] for t in trees.tensors_in(x)])))
         if until is not None:
+            _length(x, steps, self.batch_first)
             _check_rows(x, state)
-            cell, state, emit = stopping.Stopping(cell, emit, until), stopping.first_state(state), 0
+            cell, state, emit = stopping.Stopping(cell, emit, until), stopping.first_state(state, x), 0
         return {"cell": cell, "x": x, "state": state, "context": context, "emit": emit}
 
     def _order(self, given: Arguments, lengths: Lengths, resets: Tensor | None) -> loop.Order:

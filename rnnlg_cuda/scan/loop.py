@@ -52,6 +52,8 @@ def split(result: Any, state: Any, emit: Emit) -> tuple[Any, list[Any], Any]:
         if new is not None and emit != 0:
             raise ValueError("emit picks from the state, but this cell returns an output of its own")
     if new is None or any([_resized(a, b) for a, b in zip(trees.leaves(state), new, strict=True)]):  # noqa: C419
+        if modes.within_a_cell():  # where sizes are symbols, and cannot be printed
+            raise ValueError("its new state differs from the old one in shape or in structure")
         raise ValueError(
             f"the cell must return a state like the one it is given, {trees.described(state)}, or "
             f"(output, state), not {trees.described(result)}"

@@ -128,3 +128,21 @@ def test_a_long_call_returns_to_python_on_the_way(reverse, launches, monkeypatch
                 assert_close(ours, theirs)
     assert 1 < max(call.T for call in launches()) < 40
     assert sum(call.T for call in launches()) == 4 * 40
+
+
+@pytest.mark.parametrize("mode", ["fused", "eager"])
+def test_nan_past_a_stop_spoils_no_gradient_and_each_row_may_have_its_own_threshold(mode):
+    torch.manual_seed(0)
+    layer, x, h = nn.Scan(torch.nn.GRUCell(3, 4)), torch.randn(9, 3, 3), torch.zeros(3, 4)
+    thresholds = torch.tensor([-9.0, 0.1, 9.0])
+
+    def gradients(**named):
+        return torch.autograd.grad(layer(x, h, **named)[0].sum(), list(layer.parameters()))
+
+    with ops.use_backend(mode):
+        lengths = layer(x, h, until=lambda y, _: y[:, 0] > thresholds)[2]
+        assert (lengths[0], lengths[2]) == (1, 9)
+        x[torch.arange(9)[:, None] >= lengths] = torch.nan
+        torch.testing.assert_close(
+            gradients(until=lambda y, _: y[:, 0] > thresholds), gradients(lengths=lengths)
+        )

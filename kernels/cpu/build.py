@@ -55,7 +55,7 @@ def _compiler() -> list[str]:
     if named := shlex.split(os.environ.get("CXX", "")):
         return named
     if not shutil.which("c++") and find_spec("ziglang"):
-        return [sys.executable, "-m", "ziglang", "c++"]
+        return [sys.executable, "-m", "ziglang", "c++", "-g0"]  # it would add debugging data
     return ["c++"]
 
 

@@ -126,11 +126,22 @@ def users(roots: Sequence[Node], stop: Callable[[Node], bool]) -> dict[Node, fro
     return dict(found)
 
 
-def gradients(roots: Sequence[Node], seeds: Sequence[Node], stop: Callable[[Node], bool]) -> dict[Node, Node]:
+def _unless_from_zero(share: Node, d: Node, y: Node) -> Node:
+    """Zero in place of a NaN that a gradient of zero gave. Moving and adding give none."""
+    multiplies = y.op in (*g.FUNCTIONS, "mul", "div", "fmod", "custom") and share.shape == d.shape
+    if y.op == "max" or (multiplies and share is not d):
+        return where(equal(d, 0), where(equal(share, share), share, 0), share)
+    return share
+
+
+def gradients(
+    roots: Sequence[Node], seeds: Sequence[Node], stop: Callable[[Node], bool], local_guards: bool = False
+) -> dict[Node, Node]:
     """Of each node that has one. None flows past a `stop` node. The seeds' kind is above all others.
 
     Autograd never visits a result that nobody uses, whereas a kernel gives it a seed of zeros, and zero times
     infinity is NaN. So what only some roots use passes on a gradient only if one of their seeds is not zero.
+    With `local_guards` each element looks only at its own gradient, so that units need not meet.
     """
     using = users(roots, stop)
     alive = [g.reshape(g.fold("max", ~equal(s, 0), range(len(s.shape))), ()) for s in seeds]
@@ -139,7 +150,7 @@ def gradients(roots: Sequence[Node], seeds: Sequence[Node], stop: Callable[[Node
 
     def guarded(share: Node, y: Node, to: Node | None = None) -> Node:
         leaves = to is None or using[to] != using[y] or stop(to) or to.op in ("input", "product")
-        if len(using[y]) == len(roots) or not leaves or g.bare(share) in safe:
+        if local_guards or len(using[y]) == len(roots) or not leaves or g.bare(share) in safe:
             return share
         return where(reduce(Node.__or__, [alive[root] for root in sorted(using[y])]), share, 0)
 
@@ -165,5 +176,7 @@ def gradients(roots: Sequence[Node], seeds: Sequence[Node], stop: Callable[[Node
             safe.add(g.bare(share))
         else:
             for argument, share in _shares(y, d):
+                if local_guards and len(using[y]) < len(roots):
+                    share = _unless_from_zero(share, d, y)
                 terms[argument].append(guarded(share, y, argument))
     return found

@@ -55,6 +55,7 @@ class Plan:
         steady: the inputs that never have a gradient.
         own_products: whether the back end multiplies x by its weights. Otherwise PyTorch does.
         trains: whether there is a backward pass. Without one, forward keeps nothing for it.
+        local_guards: as in `derivatives.gradients`.
         source_mask: as in `Layout`. It changes nothing else, so it may be set afterwards.
     """
 
@@ -62,6 +63,7 @@ class Plan:
     steady: frozenset[Node]
     own_products: bool
     trains: bool = True
+    local_guards: bool = False
     source_mask: Node | None = None
 
     def __post_init__(self) -> None:
@@ -77,6 +79,7 @@ class Plan:
         self.slots = Slots(len(graph.state), len(graph.outputs), len(self.inputs))
         self._reset = g.node("tensor", detail=("resets", 0), dtype=g.BOOL)
         self._definitions: dict[Node, Node] = {}
+        self.works: list[list[Work]] = []  # of each pass, before they are put in stages
 
         forward, (seeds, backward) = self._forward_tasks(), self._backward_tasks()
         values = [x for task in backward for x in (task.value, task.places) if x is not None]
@@ -131,7 +134,7 @@ class Plan:
         for root, seed in zip(roots, seeds, strict=True):
             self._definitions[seed] = g.total([tensor for y, tensor in carried if y is root])
 
-        found = gradients(roots, seeds, lambda x: x in self.given or x in self.ahead)
+        found = gradients(roots, seeds, lambda x: x in self.given or x in self.ahead, self.local_guards)
         self.grads = {x: g.bare(found[x]) for x in self.products if x in found}
         self.backs = {x: g.product(found[x], x.args[1], True) for x in self.grads if x not in self.ahead}
         wanted = {x: found[x] for x in self.operands if x in found and x not in self.steady}
@@ -192,6 +195,7 @@ class Plan:
                 stored = () if x in self._definitions else self._stored
                 works += [work_of(nest_of(task, stored)) for task in tasks_of(x, self._definitions.get(x))]
         works += [work_of(nest_of(task, self._stored)) for task in last]
+        self.works.append(works)
         phases = in_phases(works, {("state", i) for i in range(len(self.graph.state))})
         for work in phases[0] + phases[-1]:
             self._chunked.update(work.reads, [work.writes])

@@ -28,7 +28,7 @@ def work_of(nest: Nest) -> Work:
     return Work(nest, reads, store.address.array)
 
 
-def _downstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
+def downstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
     """These arrays, and all that are made from them."""
     found = set(arrays)
     for work in works:
@@ -37,7 +37,7 @@ def _downstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
     return found
 
 
-def _upstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
+def upstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
     """These arrays, and all that they are made from."""
     found = set(arrays)
     for work in reversed(works):
@@ -49,8 +49,8 @@ def _upstream(works: Sequence[Work], arrays: set[Hashable]) -> set[Hashable]:
 def in_phases(works: Sequence[Work], state: set[Hashable]) -> list[list[Work]]:
     """Each of `works` comes after those that it needs."""
     products = {work.writes for work in works if isinstance(work.what, int)}
-    early = _upstream(works, products - _downstream(works, state))
-    late = _downstream(works, products - early - _upstream(works, state))
+    early = upstream(works, products - downstream(works, state))
+    late = downstream(works, products - early - upstream(works, state))
     phases: list[list[Work]] = [[] for _ in PHASES]
     for work in works:
         phase = BEFORE if work.writes in early else AFTER if work.writes in late else RECURRENT

@@ -141,7 +141,7 @@ class _TorchCalls(TorchDispatchMode):
 
 
 @contextmanager
-def _compiling(arch: int, kernels: list[Any]) -> Iterator[None]:
+def compiling(arch: int, kernels: list[Any]) -> Iterator[None]:
     """Stands in for a card. Triton has a cache for each device, so each architecture gets its own number."""
     from triton.backends.compiler import GPUTarget
     from triton.runtime import jit
@@ -176,7 +176,7 @@ def trace(case: Case, arch: int = 90, T: int = 2, B: int = 3, training: bool = T
 
     def record(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         passes[name] = Launches([], [])
-        with _compiling(arch, passes[name].kernels), _TorchCalls(passes[name].torch_calls):
+        with compiling(arch, passes[name].kernels), _TorchCalls(passes[name].torch_calls):
             return function(inputs, options, workspace, *arguments)
 
     matmul = torch.backends.cuda.matmul

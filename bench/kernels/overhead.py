@@ -36,14 +36,14 @@ class _Empty(torch.autograd.Function):
 
 
 @contextmanager
-def _launches_left_out() -> Iterator[None]:
+def gpu_back_end(setting: str) -> Iterator[None]:
+    """On CPU tensors, with every kernel taken as checked."""
     with (
         mock.patch.dict(backends.PACKAGES, cpu=gpu.__name__),
         mock.patch.object(gpu, "problem", lambda: None),
-        mock.patch.object(first_use, "fault", lambda *_: None),
-        mock.patch.object(choices, "setting", lambda: "resident"),
+        mock.patch.object(first_use, "fault", lambda *_, **__: None),
+        mock.patch.object(choices, "setting", lambda: setting),
         mock.patch.object(plans, "_plans", {}),
-        mock.patch.multiple(launch, submit=lambda *_: None, shared_limit=lambda device: 227 * 1024),
         backends.use_backend("fused"),
     ):
         yield
@@ -55,10 +55,14 @@ def runs() -> dict[str, Callable[[], object]]:
     d0, lengths = torch.zeros(B, D), torch.full((B,), T)
     lstm, sclstm = nn.LSTM(H, H), nn.SCLSTM(H, H, D)
     of_lstm, of_sclstm = [x, *lstm.parameters()], [x, *sclstm.parameters()]
+    cell, h = nn.Scan(torch.nn.GRUCell(H, H)), torch.zeros(B, H)
+    of_cell, average = [x, *cell.parameters()], nn.Scan(lambda x, h: 0.5 * h + x.tanh())
     return {
         "an empty autograd.Function": lambda: torch.autograd.grad(_Empty.apply(x), x, seed),
         "LSTM": lambda: torch.autograd.grad(lstm(x, lengths=lengths)[0], of_lstm, seed),
         "SC-LSTM": lambda: torch.autograd.grad(sclstm(x, d0, lengths)[0], of_sclstm, seed),
+        "Scan, with no product": lambda: torch.autograd.grad(average(x, h)[0], x, seed),
+        "Scan of a GRUCell": lambda: torch.autograd.grad(cell(x, h)[0], of_cell, seed),
     }
 
 
@@ -71,7 +75,12 @@ def microseconds() -> dict[str, float]:
             run()
         return 1e6 * (time.perf_counter() - started) / CALLS
 
-    with _launches_left_out():
+    card = {"shared_limit": lambda device: 227 * 1024, "has_clusters": lambda device: True}
+    with (
+        gpu_back_end("fixed"),
+        mock.patch.multiple(launch, submit=lambda *_: None, **card),
+        mock.patch("rnnlg_cuda.kernels.triton.scan._launch", lambda *_: None),
+    ):
         contenders = runs()
         rounds = [{name: timed(run) for name, run in contenders.items()} for _ in range(ROUNDS)]
     return {name: sorted(one[name] for one in rounds)[ROUNDS // 2] for name in contenders}

@@ -29,7 +29,7 @@ from rnnlg_cuda.kernels.signatures.scan import (
     empty_outputs,
 )
 
-LANGUAGE, OWN_PRODUCTS = "cpp", True
+OWN_PRODUCTS = True
 SUMMED = TOKEN + 1  # a shared input's gradient
 Maybe = Sequence[Tensor | None]
 _pack_call = Struct("10q").pack
@@ -126,10 +126,6 @@ def readable(weight: Tensor) -> Tensor:
     """As the products can read it. Some columns of a wider matrix need no copy."""
     in_rows = weight.stride(-1) == 1 and weight.stride(0) >= weight.shape[-1]
     return weight if in_rows else weight.contiguous()
-
-
-def too_large(layout: Layout, B: int) -> bool:
-    return False
 
 
 def workspace_size(layout: Layout, T: int, B: int) -> int:

@@ -11,7 +11,7 @@ from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels.gpu import records, trials
 
 SWITCH = "RNNLG_KERNEL"
-SETTINGS = ("timed", "fixed", "resident", "cluster", "stepped", "cudnn")
+SETTINGS = ("timed", "fixed", "resident", "cluster", "stepped", "cudnn", "rows", "tiled", "grouped")
 MARGIN = 1.05  # how much faster a kernel must be than the usual one, so that noise does not decide
 
 _side: torch.cuda.Stream | None = None
@@ -50,10 +50,17 @@ def size_class(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
+def _question(work: str, device: torch.device) -> str:
+    return f"fastest for {work}{' in a graph' * in_a_graph()} on {records.card_name(device)}"
+
+
+def is_made(work: str, device: torch.device) -> bool:
+    return _question(work, device) in made
+
+
 def fastest(work: str, device: torch.device, runs: Mapping[str, Callable[[], object]]) -> str:
     """`runs` are equivalent ways to do `work`, with the one that is usually best first."""
-    graphed = in_a_graph()
-    question = f"fastest for {work}{' in a graph' * graphed} on {records.card_name(device)}"
+    graphed, question = in_a_graph(), _question(work, device)
     usual = next(iter(runs))
     if made.get(question) in runs:
         return made[question]

@@ -4,9 +4,9 @@ Generated code sees one row at one step, through an array of pointers. The first
 back end provides, and `Slots` numbers the others.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -73,6 +73,7 @@ class Layout:
     # An input (B,S0) that is zero at padded sources. A CPU skips those that end a row, and its outputs are
     # zero there. The cell must ignore them, and S0 must be a row's first long axis wherever it occurs.
     source_mask: int = NOWHERE
+    schedules: Mapping[str, Any] = field(default_factory=dict)  # on a GPU, where they have the source
 
 
 class Call(NamedTuple):
@@ -89,6 +90,8 @@ class Call(NamedTuple):
     inputs: Sequence[Tensor]
     format: int = 0  # of the weights, if they are frozen
     bfloat16_products: bool = False  # whether a CPU that has them may round its larger products' operands
+    operand: torch.dtype = torch.float32  # to which a GPU may round the operands of products
+    schedule: str = ""  # on a GPU; by default the one that is usually best
 
 
 def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -89,3 +90,12 @@ class Pass:
     measure: Callable[[tuple[int, int]], tuple[dict[str, int], dict[int, int]]]
     factors: dict[int, tuple[Column, Column]]  # backward, for each product: its gradient and its operand
     description: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> frozenset[str]:
+        launches = [work.begin if isinstance(work, Steps) else work for work in self.work]
+        return frozenset(name for one in launches if isinstance(one, Launch) for name in one.parameters)
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return any(isinstance(work, Launch) and work.any_order for work in self.work)

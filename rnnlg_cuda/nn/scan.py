@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.kernels.gpu.situations import situation_for, situation_on
 from rnnlg_cuda.nn.freezing import Freezable, Matrices
 from rnnlg_cuda.ops import backends, modes, plans
 from rnnlg_cuda.ops.lengths import Lengths, as_lengths
@@ -17,8 +18,9 @@ from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, describe
 from rnnlg_cuda.scan.compiler import Compiler
 from rnnlg_cuda.scan.execution import fused, stopping
+from rnnlg_cuda.scan.execution.choosing import operand_of
 from rnnlg_cuda.scan.execution.replay import replay_of
-from rnnlg_cuda.scan.explain import schedule
+from rnnlg_cuda.scan.explain import on_a_gpu, schedule
 
 
 class Scan(Freezable):
@@ -94,9 +96,18 @@ class Scan(Freezable):
         return (_turned(results[0]), *results[1:]) if self.batch_first else results
 
     def explain(
-        self, x: Any, state: Any = None, *context: Any, steps: int | None = None, until: Any = None
+        self,
+        x: Any,
+        state: Any = None,
+        *context: Any,
+        steps: int | None = None,
+        until: Any = None,
+        target: str | None = None,
     ) -> str:
-        """What a call with these arguments does ahead of the loop and in it, or why it is not fused."""
+        """What a call with these arguments does ahead of the loop and in it, or why it is not fused.
+
+        A `target` such as "sm_90" gives the schedule for that kind of GPU, and needs none.
+        """
         plan, given = _plan(self._scope(x, state, context, steps, until), steps, self.batch_first)
         if plan.route == "plain":
             return f"A Python loop, because {plan.reason}"
@@ -105,7 +116,13 @@ class Scan(Freezable):
         if cause or isinstance(found, str):
             return f"A Python loop, because {cause}"
         kernel = found.kernel
-        return "\n".join([*schedule(kernel.plan, kernel.lowered), f"Source: {kernel.path}"])
+        if target is None and not kernel.on_gpu:
+            return "\n".join([*schedule(kernel.plan, kernel.lowered), f"Source: {kernel.path}"])
+        like = given.tensors[given.xs]
+        autocast = torch.get_autocast_dtype(like.device.type) if loop.is_autocast(like) else None
+        operand = operand_of(kernel, found.tensors, autocast)
+        situation = situation_on(target, given.B, operand) if target else situation_for(like, operand)
+        return "\n".join(on_a_gpu(kernel.plan, kernel.lowered, found.sizes, situation))
 
     def _scope(self, x: Any, state: Any, context: Any, steps: int | None, until: Any) -> dict[str, Any]:
         """The cell that is compiled and its arguments, with x as (T,B,·)."""

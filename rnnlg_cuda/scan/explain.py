@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+from rnnlg_cuda.kernels.gpu.scan import TOO_LARGE, ranked
 from rnnlg_cuda.kernels.signatures.scan import KEPT, STATE
+from rnnlg_cuda.kernels.signatures.schedules import Situation
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
 from rnnlg_cuda.scan.graph import nodes as g
 from rnnlg_cuda.scan.graph.lower import Lowered, name_of
 from rnnlg_cuda.scan.planning.plan import Plan, Stage
+from rnnlg_cuda.scan.schedules import schedules
 
 
 def _counted(names: Iterable[str]) -> str:
@@ -34,12 +38,16 @@ def _stages(plan: Plan, stages: list[Stage], recurrent: range) -> Iterator[str]:
             yield f"  {label:2} loop over {shape}: {_counted(work or ['copy'])}{note}"
 
 
-def schedule(plan: Plan, lowered: Lowered) -> Iterator[str]:
+def _ahead(plan: Plan, lowered: Lowered) -> Iterator[str]:
     hoisted = [_product(x) for x in g.ordered(plan.results) if x.op == "product" and x.kind != STATE]
     draws = [f"a draw from {step.op}" for step in lowered.each_step if step.op != "scalar"]
-    late = [_product(plan.products[n]) for n in plan.forward[plan.recurrent[0].stop :] if isinstance(n, int)]
     yield f"Once a call: {_counted(name_of(step) for step in lowered.once if step.op != 'scalar')}"
     yield f"Ahead of the loop: {_counted([*hoisted, *draws])}"
+
+
+def schedule(plan: Plan, lowered: Lowered) -> Iterator[str]:
+    yield from _ahead(plan, lowered)
+    late = [_product(plan.products[n]) for n in plan.forward[plan.recurrent[0].stop :] if isinstance(n, int)]
     if late:
         yield f"After the loop: {_counted(late)}"
     yield "Each step, forward:"
@@ -47,3 +55,17 @@ def schedule(plan: Plan, lowered: Lowered) -> Iterator[str]:
     yield "Each step, backward:"
     yield from _stages(plan, plan.backward, plan.recurrent[1])
     yield f"Floats kept for each token: {text.total(plan.widths[KEPT])}"
+
+
+def on_a_gpu(plan: Plan, lowered: Lowered, values: sizes.Values, situation: Situation) -> Iterator[str]:
+    """`plan` may be a CPU's. The schedule is the one that runs where nothing is timed."""
+    plan = replace(plan, own_products=False, local_guards=True)
+    layout = replace(plan.layout("", values), schedules=schedules(plan))
+    if not (names := ranked(layout, situation)):
+        yield f"A Python loop, because {TOO_LARGE}"
+        return
+    precision = "float32" if situation.precision == "ieee" or names[0] == "rows" else situation.precision
+    yield f"Schedule: {names[0]}, for {situation.B} rows, with products in {precision}"
+    yield f"Others that can serve: {', '.join(names[1:]) or 'none'}"
+    yield from _ahead(plan, lowered)
+    yield from layout.schedules[names[0]].describe(layout, situation)

@@ -9,25 +9,27 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rnnlg_cuda.kernels.signatures.scan import ROW, TOKEN, Call
-from rnnlg_cuda.ops import backends, first_use
+from rnnlg_cuda.kernels.gpu.situations import situation_of
+from rnnlg_cuda.kernels.signatures.scan import ROW, STATE, TOKEN, WEIGHT, Call
+from rnnlg_cuda.ops import first_use
 from rnnlg_cuda.ops.first_use import Comparison
 from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.sizes import Values
 
 LENGTHS = 3, 2, 3, 1  # of the case's rows
-LIMIT = 2e-3
+LIMITS = {"ieee": 2e-3, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 6e-2}
 
 
 def fault(kernel: Kernel, call: Call, sizes: Values) -> str | None:
-    """Why the kernel must not run."""
-    device = call.state[0].device
-    if backends.is_native(device.type):
-        return None
-    name = f"the kernel in {kernel.path}"  # which is named after a digest of its source
-    variant = kernel.launcher.variant(kernel.layout(sizes), device)
-    compare = partial(_comparisons, kernel, call, sizes)
-    return first_use.fault(name, variant, device, compare, LIMIT, on_real_data=True)
+    """Why the call's schedule must not run."""
+    layout, situation = kernel.layout(sizes), situation_of(call)
+    variant = f"{layout.schedules[call.schedule].variant(layout, situation)} in {situation.precision}"
+    name, compare = (
+        f"the schedule {call.schedule!r} of {kernel.name}",
+        partial(_comparisons, kernel, call, sizes),
+    )
+    limit = LIMITS[situation.precision]
+    return first_use.fault(name, variant, call.state[0].device, compare, limit, on_real_data=True)
 
 
 def _corner(kernel: Kernel, call: Call) -> Call | None:
@@ -38,16 +40,21 @@ def _corner(kernel: Kernel, call: Call) -> Call | None:
     if not len(rows):
         return None
     steps = torch.arange(max(LENGTHS), device=device)[:, None] % longest
+    # Tensor cores then round nothing in a product with spikes, where a small error would become a spike.
+    rounds = situation_of(call).precision != "ieee"
 
     def cut(kind: int, tensor: Tensor) -> Tensor:
+        if kind in (WEIGHT, STATE) and rounds and tensor.is_floating_point():
+            tensor = tensor.bfloat16().float()
         if kind == TOKEN:
             return tensor.detach().reshape(call.T, B, -1)[steps, rows]
-        return tensor.detach().reshape(B, -1)[rows] if kind == ROW else tensor.detach()
+        return tensor.detach().reshape(B, -1)[rows] if kind in (ROW, STATE) else tensor.detach()
 
     inputs = [cut(x.kind, t) for x, t in zip(kernel.plan.inputs, call.inputs, strict=True)]
     resets = None if call.resets is None else cut(TOKEN, call.resets)[..., 0]
     lengths = real.new_tensor(LENGTHS[: len(rows)])
-    return Call(len(steps), call.reverse, lengths, resets, [cut(ROW, s) for s in call.state], inputs)
+    state = [cut(STATE, s) for s in call.state]
+    return call._replace(T=len(steps), lengths=lengths, resets=resets, state=state, inputs=inputs)
 
 
 def _for_the_twin(call: Call) -> Call:
@@ -91,9 +98,13 @@ def _comparisons(kernel: Kernel, real: Call, sizes: Values) -> Iterator[Comparis
 
     needs = [s.requires_grad for s in twin.state] + list(layout.learnt)
     wanted = [*expected, *kernel.twin_gradients(twin, sizes, grads, needs)]
-    ignored = () if code is None else (code, code + len(call.state))
+    ignored = () if code is None else (code, code + len(call.state), len(wanted) + code)
+    found, wanted = found + launcher.forward(layout, call, None), wanted + expected  # inference may differ
     for number, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         if theirs is not None and number not in ignored:
             ours = torch.zeros_like(theirs) if ours is None else ours.cpu().view(theirs.shape)
-            name, finite = "a result" if number < len(expected) else "a gradient", theirs.isfinite()
+            name, finite = (
+                "a gradient" if len(expected) <= number < len(wanted) - len(expected) else "a result",
+                theirs.isfinite(),
+            )
             yield Comparison(name, ours[finite], theirs[finite].double())

@@ -1,6 +1,7 @@
 """A planned cell on one kind of device, as a differentiable function of its graph's inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.signatures.scan import TOKEN, WEIGHT, Call, Layout
+from rnnlg_cuda.kernels.triton.generated import digest
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.frozen import Frozen
 from rnnlg_cuda.ops.gradients import by_running_again
@@ -21,12 +23,13 @@ from rnnlg_cuda.scan.frontend.record import DRAWS
 from rnnlg_cuda.scan.frontend.step import Step, as_floats
 from rnnlg_cuda.scan.graph.binding import bind
 from rnnlg_cuda.scan.graph.interpret import interpret
+from rnnlg_cuda.scan.graph.nodes import ordered
 from rnnlg_cuda.scan.planning.plan import Plan
 from rnnlg_cuda.scan.planning.verify import verify_plan
 from rnnlg_cuda.scan.refusal import Refusal
+from rnnlg_cuda.scan.schedules import schedules
 from rnnlg_cuda.scan.sizes import BATCH, Values, evaluate
 
-EMITTERS = {"cpp": cpp.source, "cuda": cuda.source}
 # Our loops are slower than torch's at a product of two matrices. They lose on this many multiply-adds what
 # fusing saves on one call of torch, and on one element of a result that the loop writes to memory.
 WORTH_A_CALL, WORTH_AN_ELEMENT = 1_000_000, 8
@@ -48,6 +51,7 @@ def _excess(plan: Plan) -> list[tuple[int, int]]:
 class Kernel:
     def __init__(self, step: Step, device_type: str) -> None:
         self.launcher, self.lowered = backends.launcher(device_type, "scan"), bind(step)
+        self.on_gpu = not backends.is_native(device_type)
         self.step = step._replace(function=None)  # type: ignore[arg-type]  # which may hold large tensors
         self.graph, self.inputs = self.lowered.graph, Inputs(self.lowered)
         made = [
@@ -55,16 +59,19 @@ class Kernel:
         ]
         steady = frozenset(x for x, source in self.graph.sources.items() if source.value in made)
         try:
-            self.plan = Plan(self.graph, steady, self.launcher.OWN_PRODUCTS)
+            self.plan = Plan(self.graph, steady, self.launcher.OWN_PRODUCTS, local_guards=self.on_gpu)
         except RecursionError:
             raise Refusal("it has too long a chain of operations") from None
         verify_plan(self.plan)
         stages.show("The plan", explain.schedule(self.plan, self.lowered))
-        self.source = EMITTERS[self.launcher.LANGUAGE](self.plan)
+        self.schedules = schedules(self.plan) if self.on_gpu else {}
+        self.source = cuda.source(self.plan) if self.on_gpu else cpp.source(self.plan)
         stages.show("The source", [self.source])
-        self.path = self.launcher.prepare(self.source)
+        self.path = None if self.on_gpu else self.launcher.prepare(self.source)
+        self.name = f"cell-{digest(self.source)}"
         self.constant_results, self.gradients_due = cache(self._constant_results), cache(self._gradients_due)
         self._ahead = [x for x in self.plan.inputs if x not in self.graph.sources]
+        self._weights_ahead = [x for x in ordered(self._ahead) if x.kind == WEIGHT]
         self._masked = any(x.kind == TOKEN for x in self._ahead)
         self._packed = PackedWeights(self.lowered, self.plan.inputs, self._ahead, step.arguments)
         self._excess = _excess(self.plan)
@@ -75,7 +82,7 @@ class Kernel:
     def layout(self, sizes: Values) -> Layout:
         key = tuple([size for symbol, size in sizes.items() if symbol != BATCH])
         if key not in self._layouts:
-            self._layouts[key] = self.plan.layout(self.source, sizes)
+            self._layouts[key] = replace(self.plan.layout(self.source, sizes), schedules=self.schedules)
         return self._layouts[key]
 
     def needs_only_a_launch(self) -> bool:
@@ -93,8 +100,6 @@ class Kernel:
 
     def drawback(self, sizes: Values, B: int) -> str | None:
         """Why the loop is the faster at these sizes, if it is. No timing decides, so results repeat."""
-        if self.launcher.too_large(self.layout(sizes), B):
-            return "its weights are too large for a kernel that reads them again for each row"
         excess = sum([count * evaluate(size, sizes) for size, count in self._excess])
         if B * excess > WORTH_A_CALL * len(self.lowered.template.operations):
             return "most of its time goes to convolutions or products of matrices, at which torch is faster"
@@ -107,6 +112,7 @@ class Kernel:
         sizes: Values,
         order: loop.Order,
         frozen: Frozen | None = None,
+        operand: torch.dtype = torch.float32,
     ) -> Call:
         """Does the work ahead of the loop. `tensors` are the step's, but with x as (T,B,·)."""
         T, reverse, lengths, resets = order
@@ -125,6 +131,8 @@ class Kernel:
         state = self.inputs.state(tensors)
         if self._ahead:
             given = {x: shaped(x, tensor, sizes, len(state[0])) for x, tensor in made.items()}
+            if operand != torch.float32:
+                given |= {x: given[x].to(operand) for x in self._weights_ahead}
             found = interpret(self._ahead, given, sizes, state[0].new_empty(0, dtype=torch.float32))
             made.update(zip(self._ahead, found, strict=True))
         if frozen and watches is not None:
@@ -139,6 +147,8 @@ class Kernel:
             state,
             [lay_out(made[x]) for x, lay_out in self._laid_out],
             frozen.format if frozen and packed else 0,
+            False,
+            operand,
         )
 
     def steady(self, like: Tensor, frozen: Frozen | None) -> tuple[list[Tensor], list[tuple[Any, int]]]:

@@ -13,6 +13,7 @@ from bench.steps import imported
 from bench.steps.catalogue import STEPS
 from bench.steps.problem import TOLERANCE, Problem, Sizes, built, compare, randn
 from rnnlg_cuda import nn, ops
+from tests.support.scan import SWEEP
 
 SIZES = Sizes(T=6, B=5, H=16)
 LARGEST = ("world_model", "speech_decoder")
@@ -38,6 +39,14 @@ def test_a_step_fuses_and_agrees_with_its_loop(name):
     refusal, error = compare(STEPS[name].build, SIZES)
     assert error <= TOLERANCE
     assert REFUSED[name] in refusal if name in REFUSED else refusal is None
+
+
+@pytest.mark.skipif(not SWEEP, reason="RNNLG_SWEEP is not set")
+@pytest.mark.parametrize("name", [name for name in STEPS if name not in REFUSED])
+def test_a_step_agrees_with_its_loop_in_triton(name, emitter):
+    needs(name)
+    refusal, error = compare(STEPS[name].build, Sizes(T=4, B=3, H=24))
+    assert refusal is None and error <= TOLERANCE
 
 
 def test_the_comparison_notices_a_wrong_gradient(monkeypatch):

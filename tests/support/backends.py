@@ -5,6 +5,7 @@ and skips a test that reaches a Triton kernel. The second has Triton's interpret
 has a kernel for, and exists only in the process that tests/kernels/triton/test_interpreter.py starts.
 """
 
+import inspect
 import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import torch
 
 from bench.measure import threads
 from rnnlg_cuda.kernels import gpu
-from rnnlg_cuda.kernels.gpu import choices, records
+from rnnlg_cuda.kernels.gpu import choices, records, scan
+from rnnlg_cuda.kernels.triton.scan import Generated
 from rnnlg_cuda.ops import backends, first_use, plans, use_backend
 from tests.support import emulation, interpreter
 
@@ -62,6 +64,7 @@ def pinned(setting):
     with (
         mock.patch.dict(os.environ, {choices.SWITCH: setting}),
         mock.patch.object(choices, "made", {}),
+        mock.patch.object(scan, "_ranked", inspect.unwrap(scan._ranked)),
         mock.patch.multiple(plans, _plans={}, MOST_PLANS_A_KEY=0),
     ):
         yield
@@ -85,6 +88,7 @@ def activate(name, **emulation_options):
             stack.enter_context(emulation.emulating(**emulation_options))
         if name == "emulated":
             stack.enter_context(mock.patch("triton.runtime.jit.JITFunction.run", _skip_triton))
+            stack.enter_context(mock.patch.object(Generated, "rank", lambda *_: None))  # so cells take CUDA
         if name == "interpreted":
             stack.enter_context(interpreter.bounds_checked())
         if backend.device == "cuda" or name == "interpreted":

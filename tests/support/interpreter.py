@@ -12,6 +12,8 @@ from unittest import mock
 import numpy as np
 import torch
 
+from tests.support import races
+
 ACTIVE = os.environ.get("TRITON_INTERPRET") == "1"
 
 
@@ -27,6 +29,20 @@ def _tensors(argument):
             yield from _tensors(part)
 
 
+class _Libdevice:
+    """The interpreter has none. PyTorch has functions of the same names."""
+
+    def __getattr__(self, name):
+        from triton.language import tensor
+        from triton.runtime.interpreter import TensorHandle
+
+        def function(*arguments):
+            found = getattr(torch, name)(*(torch.tensor(a.handle.data.copy()) for a in arguments))
+            return tensor(TensorHandle(found.numpy(), arguments[0].handle.dtype), arguments[0].type)
+
+        return function
+
+
 @cache
 def _patch_language_once():
     """The interpreter patches the language at every call of a helper, which would be most of its time."""
@@ -39,47 +55,58 @@ def _patch_language_once():
 
 @contextmanager
 def bounds_checked():
-    """Every unmasked address of a load or store must lie inside one and the same argument of its launch."""
+    """Every unmasked address of a load or store must lie inside one and the same argument of its launch.
+    Generated kernels are also checked for races."""
     from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
     _patch_language_once()
-    extents = []
+    extents, tables, shadows = [], {}, []
     run, load, store = (
         GridExecutor.__call__,
         InterpreterBuilder.create_masked_load,
         InterpreterBuilder.create_masked_store,
     )
 
-    def check(pointers, mask, verb):
+    def check(builder, pointers, mask, verb):
         mask.data = mask.data.astype(
             bool
         )  # the interpreter turns a broadcast scalar comparison into integers
         addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
         if addresses.size:
             low, high = int(addresses.min()), int(addresses.max())
-            if not any(start <= low and high < end for start, end in extents):
+            if not (around := [(start, end) for start, end in extents if start <= low and high < end]):
                 raise OutOfBounds(f"a {verb} is out of bounds")
+            for shadow in shadows:
+                shadow.note(
+                    around[0], addresses, np.ravel_multi_index(builder.grid_idx, builder.grid_dim), verb
+                )
 
     def checked_run(self, *arguments, **named):
         tensors = list(_tensors([*arguments, *named.values()]))
         assert all(tensor.is_contiguous() for tensor in tensors)
         extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        if self.arg_names[0] == "table":  # a step may use what its table was filled with
+            table = arguments[0].data_ptr()
+            extents[:] = tables[table] = list(extents) if self.arg_names[1] != "offset" else tables[table]
+        shadows[:] = [races.Shadow()] * self.fn.__module__.startswith("cell_")
         with np.errstate(all="ignore"):  # kernels overflow to infinity on purpose
             return run(self, *arguments, **named)
 
     def checked_load(self, pointers, mask, *rest):
-        check(pointers, mask, "load")
+        check(self, pointers, mask, "load")
         return load(self, pointers, mask, *rest)
 
     def checked_store(self, pointers, value, mask, *rest):
-        check(pointers, mask, "store")
+        check(self, pointers, mask, "store")
         return store(self, pointers, value, mask, *rest)
 
     with (
         mock.patch.object(GridExecutor, "__call__", checked_run),
+        mock.patch("rnnlg_cuda.kernels.triton.operations.libdevice", _Libdevice()),
         # The tensors are on the host already, and copying them back would count as a change to autograd.
         mock.patch.object(GridExecutor, "_init_args_hst", lambda self, arguments, named: (arguments, named)),
         mock.patch.object(GridExecutor, "_restore_args_dev", lambda *_: None),
+        mock.patch.object(InterpreterBuilder, "create_barrier", lambda *_: [s.barrier() for s in shadows]),
         mock.patch.object(InterpreterBuilder, "create_masked_load", checked_load),
         mock.patch.object(InterpreterBuilder, "create_masked_store", checked_store),
     ):

@@ -1,22 +1,46 @@
 """Holds `Scan` to a cell's own loop in float64, which runs one row at a time and shares no code with it."""
 
 import dataclasses
+import os
+from contextlib import contextmanager
 from copy import deepcopy
+from unittest import mock
 
 import pytest
 import torch
 
 from rnnlg_cuda import nn, ops
-from tests.support import backends
+from rnnlg_cuda.kernels.cuda.scan import Rows
+from tests.support import backends, interpreter
 from tests.support.parity import assert_close
 
 COMPILED = ["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
+SWEEP = interpreter.ACTIVE and bool(os.environ.get("RNNLG_SWEEP"))
+if SWEEP:  # a cell with no product on its state is tiled under either
+    COMPILED = ["sweep-stepped", "sweep-grouped"]
+
+
+@contextmanager
+def interpreting(schedule):
+    """Triton alone. The interpreter's tf32 is exact, and `grouped` needs tensor cores."""
+    matmul = torch.backends.cuda.matmul
+    previous, matmul.fp32_precision = matmul.fp32_precision, "tf32" if schedule == "grouped" else "ieee"
+    try:
+        with (
+            backends.activate("interpreted") as active,
+            backends.pinned(schedule),
+            mock.patch.object(Rows, "rank", lambda *_: None),
+        ):
+            yield active
+    finally:
+        matmul.fp32_precision = previous
 
 
 @pytest.fixture(params=COMPILED)
 def emitter(request):
     """Each back end that generates code, with every uninitialised buffer full of NaN."""
-    with backends.activate(request.param) as active:
+    schedule = request.param.removeprefix("sweep-")
+    with interpreting(schedule) if SWEEP else backends.activate(request.param) as active:
         torch.use_deterministic_algorithms(True, warn_only=True)
         yield active
         torch.use_deterministic_algorithms(False)

@@ -19,7 +19,12 @@ from rnnlg_cuda.scan.emitters.triton_nests import Program, Step, type_of
 from rnnlg_cuda.scan.graph.nodes import Node
 from rnnlg_cuda.scan.planning.launches import ALL_STEPS, ANY_ORDER, ONE_STEP, Cutting, Kernel, Phase, elements
 
-HEADER = ["import triton", "import triton.language as tl", "", "from rnnlg_cuda.kernels.triton import operations as op"]
+HEADER = [
+    "import triton",
+    "import triton.language as tl",
+    "",
+    "from rnnlg_cuda.kernels.triton import operations as op",
+]
 INTEGERS = ("offset", "T", "B", "S0", "S1", "descending", "ragged", "resetting")
 MOST_CARRIED = 48  # elements of a thread
 PREFETCHED = 4  # steps whose loads are in flight, where nothing goes through memory between steps
@@ -60,7 +65,9 @@ class Emitter:
 
     def _arrays(self) -> list[Node]:
         """In an order that repeats, so that the source does."""
-        stores = (s for phase in self.phases for k in _kernels(phase) for nest in k.nests for s in nest.stores)
+        stores = (
+            s for phase in self.phases for k in _kernels(phase) for nest in k.nests for s in nest.stores
+        )
         arrays = [*(work.writes for work in self.cutting.works), *(store.address.array for store in stores)]
         return [x for x in dict.fromkeys(arrays) if isinstance(x, Node)]
 
@@ -72,8 +79,17 @@ class Emitter:
 
     def _pointers(self) -> Iterator[tuple[str, str]]:
         graph = self.plan.graph
-        yield from (("lengths", "tl.int64"), ("resets0", "tl.float32"), *((name, "tl.float32") for name in RECORDS))
-        roles = {"state": graph.state, "first": graph.state, "output": graph.outputs, "input": self.plan.inputs}
+        yield from (
+            ("lengths", "tl.int64"),
+            ("resets0", "tl.float32"),
+            *((name, "tl.float32") for name in RECORDS),
+        )
+        roles = {
+            "state": graph.state,
+            "first": graph.state,
+            "output": graph.outputs,
+            "input": self.plan.inputs,
+        }
         for role, nodes in (roles | {"gradient": self.plan.inputs}).items():
             yield from ((f"{role}{i}", type_of(x.dtype)) for i, x in enumerate(nodes) if x.kind != WEIGHT)
         operand = "float32" if products.BYTES[self.precision] == 4 else self.precision
@@ -106,7 +122,9 @@ class Emitter:
         used = self.drafts[id(kernel)].keys
         sums = self.memory.records["sums"].starts if kernel.kind != ONE_STEP and not kernel.products else {}
         states = [("state", i) for i in range(len(self.plan.graph.state))]
-        for array in [array for array in (*states, *sums) if array in used and array not in self.cutting.unread]:
+        for array in [
+            array for array in (*states, *sums) if array in used and array not in self.cutting.unread
+        ]:
             keys = [key for key in used[array] if key is not None]
             # Pieces of one length at multiples of it, such as gates, do not overlap.
             is_tiled = len({key[2] for key in keys}) == 1 and (len(keys) == 1 or array in sums)
@@ -137,9 +155,14 @@ class Emitter:
             span = "tl.program_id(2), steps, tl.num_programs(2)" if kernel.kind == ANY_ORDER else "0, steps"
             lines += ["steps = tl.max(length)", f"for step in tl.range({span}, num_stages={stages}):"]
             lines += _indented([*program.code.lines, *["tl.debug_barrier()"] * is_tied])
-        changed = [entry for key, entry in program.registers.items() if key[0] in self.drafts[id(kernel)].stored]
+        changed = [
+            entry for key, entry in program.registers.items() if key[0] in self.drafts[id(kernel)].stored
+        ]
         if changed:
-            lines += ["tl.debug_barrier()", *(f"tl.store({pointers}, {rest})" for _, pointers, rest in changed)]
+            lines += [
+                "tl.debug_barrier()",
+                *(f"tl.store({pointers}, {rest})" for _, pointers, rest in changed),
+            ]
         return lines
 
     @staticmethod
@@ -165,7 +188,10 @@ class Emitter:
     def _steps(self, kernels: list[Kernel]) -> Steps:
         bodies = [*map(self._body, kernels)]
         table = self._parameters(*bodies)
-        filling = ["tl.store(table, -1)", *(f"tl.store(table + {n}, {name}.to(tl.int64))" for n, name in enumerate(table, 1))]
+        filling = [
+            "tl.store(table, -1)",
+            *(f"tl.store(table + {n}, {name}.to(tl.int64))" for n, name in enumerate(table, 1)),
+        ]
         begin = self._define(f"{self.prefix}_begin", ("table", *table), filling, Kernel(ALL_STEPS, []))
         launches = []
         for kernel, body in zip(kernels, bodies, strict=True):
@@ -193,7 +219,11 @@ class Emitter:
         if isinstance(phase, int):
             yield f"For all tokens at once: {product(phase)}"
         for kernel in _kernels(phase):
-            when = {ANY_ORDER: "For all tokens at once", ALL_STEPS: "One launch for all steps", ONE_STEP: "At each step"}
+            when = {
+                ANY_ORDER: "For all tokens at once",
+                ALL_STEPS: "One launch for all steps",
+                ONE_STEP: "At each step",
+            }
             work = [*map(product, kernel.products)]
             shapes = dict.fromkeys("×".join(map(sizes.text, nest.sizes)) or "1" for nest in kernel.nests)
             work += [f"loops over {', '.join(shapes)}"] * bool(shapes)
@@ -202,8 +232,12 @@ class Emitter:
             yield f"{when[kernel.kind]}: {', then '.join(work)}. A program has {owned}"
 
     def emitted(self) -> Pass:
-        work = tuple(self._work(phase) for phase in self.phases if not isinstance(phase, Kernel) or phase.items)
+        work = tuple(
+            self._work(phase) for phase in self.phases if not isinstance(phase, Kernel) or phase.items
+        )
         column, grads = self.memory.column, self.plan.grads if self.cutting.backward else {}
-        factors = {n: (column(grads[x]), column(x.args[0])) for n, x in enumerate(self.plan.products) if x in grads}
+        factors = {
+            n: (column(grads[x]), column(x.args[0])) for n, x in enumerate(self.plan.products) if x in grads
+        }
         description = tuple(line for phase in self.phases for line in self._described(phase))
         return Pass("\n".join([*self.lines, ""]), work, self.memory.measure, factors, description)

@@ -38,7 +38,12 @@ class Memory:
     """
 
     def __init__(
-        self, plan: Plan, keeping: bool, lasting: Sequence[Node], local: Sequence[Node] | None, unread: Collection[Hashable]
+        self,
+        plan: Plan,
+        keeping: bool,
+        lasting: Sequence[Node],
+        local: Sequence[Node] | None,
+        unread: Collection[Hashable],
     ) -> None:
         self.plan, self.unread, self.is_final = plan, unread, local is not None
         kept = [x for x, (area, _) in plan.places.items() if area == KEPT and keeping]

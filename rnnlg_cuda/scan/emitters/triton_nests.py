@@ -21,7 +21,11 @@ from rnnlg_cuda.scan.planning.nests import READS, Address, Nest, Store, Value
 
 OPERATIONS = {
     **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "{} * -1", "div": "tl.div_rn({}, {})"},
-    **{"lt": "({} < {}).to(tl.float32)", "le": "({} <= {}).to(tl.float32)", "eq": "({} == {}).to(tl.float32)"},
+    **{
+        "lt": "({} < {}).to(tl.float32)",
+        "le": "({} <= {}).to(tl.float32)",
+        "eq": "({} == {}).to(tl.float32)",
+    },
     **{"bit_and": "{} & {}", "bit_or": "{} | {}", "bit_xor": "{} ^ {}"},
     **{"where": "tl.where({} != 0, {}, {})", "to_half": "{}.to(tl.float16).to(tl.float32)"},
     **{"sqrt": "tl.sqrt_rn({})", "rsqrt": "tl.rsqrt({})", "floor": "tl.floor({})", "exp": "tl.exp({})"},
@@ -39,7 +43,11 @@ def type_of(dtype: str) -> str:
 
 def spread(name: str, axes: Sequence[int], rank: int) -> str:
     """A tensor with these axes, in order, among `rank`."""
-    return name if len(axes) == rank else f"{name}[{', '.join(':' if a in axes else 'None' for a in range(rank))}]"
+    return (
+        name
+        if len(axes) == rank
+        else f"{name}[{', '.join(':' if a in axes else 'None' for a in range(rank))}]"
+    )
 
 
 class Step(NamedTuple):
@@ -127,7 +135,9 @@ class Tile:
         loops = self.loops_of(address)
         if address.lookups or set(loops) & set(self.looped):
             return None
-        axes = ((address.strides[n], self.sizes[n], self.blocks[n], n if n < self.split else -1) for n in loops)
+        axes = (
+            (address.strides[n], self.sizes[n], self.blocks[n], n if n < self.split else -1) for n in loops
+        )
         return address.array, sum(address.offsets), tuple(sorted(axes))
 
 
@@ -178,7 +188,9 @@ class Program:
         blocks = [1 if scatters and loop in nest.serial else block for loop, block in enumerate(blocks)]
         budget = self.threads * (8 if len(blocks) == 1 else 16)
         fastest = nest.contiguous() if nest.stores else None
-        free = sorted(range(split, len(blocks)), key=lambda n: (n == fastest, not sizes.varies(nest.sizes[n])))
+        free = sorted(
+            range(split, len(blocks)), key=lambda n: (n == fastest, not sizes.varies(nest.sizes[n]))
+        )
         for loop in () if whole else free:
             while blocks[loop] > 1 and self.kernel.rows * math.prod(blocks) > budget:
                 blocks[loop] //= 2
@@ -234,7 +246,9 @@ class Program:
             loops = tile.loops_of(address)
             pointers, mask = self._access(tile, address, loops, "present")
             name = self.code.name("r")
-            self.code.once.append(f"{name} = {self._compact(tile, loops, f'tl.load({pointers}, {mask}, other=0)')}")
+            self.code.once.append(
+                f"{name} = {self._compact(tile, loops, f'tl.load({pointers}, {mask}, other=0)')}"
+            )
             held = Held(name, tuple(address.strides[loop] for loop in loops))
             self.registers[key] = held, pointers, f"{self._as_in(tile, address, held)}, {mask}"
         return self.registers[key][0]
@@ -267,7 +281,9 @@ class Program:
         self._order(address.array, "load")
         return self.code.fixed(expression) if is_fixed else self.code.let(expression)
 
-    def store(self, tile: Tile, store: Store, value: str, loops: Sequence[int], lookups: Sequence[str] = ()) -> None:
+    def store(
+        self, tile: Tile, store: Store, value: str, loops: Sequence[int], lookups: Sequence[str] = ()
+    ) -> None:
         address, code = store.address, self.code
         own, adds = tile.loops_of(address), store.how == "add" and self.memory.adds_up(address.array)
         key, rows = tile.key(address), self.memory.rows(address.array, self.step)
@@ -312,7 +328,11 @@ class Program:
         compute(())
         with self._loops(nest, tile, outer):
             compute(outer)
-            totals = {store: self._start(tile, nest, store) for store in nest.stores if inner and store.how in text.JOINS}
+            totals = {
+                store: self._start(tile, nest, store)
+                for store in nest.stores
+                if inner and store.how in text.JOINS
+            }
             with self._loops(nest, tile, inner):
                 compute(tile.looped)
                 for store in nest.stores:
@@ -339,7 +359,9 @@ class Program:
 
     def _start(self, tile: Tile, nest: Nest, store: Store) -> str:
         loops = [loop for loop in range(len(nest.sizes)) if loop not in nest.serial]
-        return self.code.let(f"tl.full({tile.shape(loops)}, {_identity(store)}, {type_of(store.address.dtype)})", "s")
+        return self.code.let(
+            f"tl.full({tile.shape(loops)}, {_identity(store)}, {type_of(store.address.dtype)})", "s"
+        )
 
     def _join(self, tile: Tile, nest: Nest, store: Store, value: str, totals: dict[Store, str]) -> str:
         """Adds a tile to a running total. For a cumsum it returns what to store."""
@@ -355,7 +377,9 @@ class Program:
             self.code.add(f"{total} += tl.sum({value}, {loop + 1}, keep_dims=True)")
             return running
         else:
-            self.code.add(f"{total} += {value}" if store.how == "sum" else f"{total} = op.larger({total}, {value})")
+            self.code.add(
+                f"{total} += {value}" if store.how == "sum" else f"{total} = op.larger({total}, {value})"
+            )
         return value
 
     def _finish(self, tile: Tile, nest: Nest, store: Store, total: str) -> None:
@@ -402,10 +426,14 @@ class Program:
         terms = [f"tl.zeros({tile.shape(sorted(value.loops))}, tl.int32) + {shift}"]
         terms += [f"{tile.index[loop]} * {by}" for loop, by in ((tap, step), (place, 1)) if loop is not None]
         at = self.code.let(" + ".join(terms), "i")
-        pointers, mask = self._access(tile, row._replace(lookups=(1,)), sorted(value.loops), self.step.live, [at])
+        pointers, mask = self._access(
+            tile, row._replace(lookups=(1,)), sorted(value.loops), self.step.live, [at]
+        )
         self.keys.setdefault(row.array, set()).add(None)
         self._order(row.array, "load")
-        return self.code.let(f"tl.load({pointers}, {mask} & ({at} >= 0) & ({at} < {sizes.text(length)}), other=0)")
+        return self.code.let(
+            f"tl.load({pointers}, {mask} & ({at} >= 0) & ({at} < {sizes.text(length)}), other=0)"
+        )
 
 
 def _identity(store: Store) -> str:

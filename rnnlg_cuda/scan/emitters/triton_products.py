@@ -32,7 +32,9 @@ def _weights(number: int, x: Node, precision: str, k: str, n: str, masks: Sequen
     if depth * columns >= 2**31:
         k, n = f"({k}).to(tl.int64)", f"({n}).to(tl.int64)"
     is_by_depth = x.detail or precision == "ieee"
-    pointers = f"weight{number} + " + (f"({k}) * {columns} + ({n})" if is_by_depth else f"({k}) + ({n}) * {depth}")
+    pointers = f"weight{number} + " + (
+        f"({k}) * {columns} + ({n})" if is_by_depth else f"({k}) + ({n}) * {depth}"
+    )
     return f"tl.load({pointers}, {' & '.join(masks)}, other=0)" if masks else f"tl.load({pointers})"
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from rnnlg_cuda.kernels.gpu import trials
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.frozen import Frozen
-from rnnlg_cuda.scan import first_use, loop, trees
+from rnnlg_cuda.scan import loop, trees
 from rnnlg_cuda.scan.arguments import Arguments, Found
-from rnnlg_cuda.scan.execution import chunks, conditions
+from rnnlg_cuda.scan.execution import choosing, chunks, conditions
 from rnnlg_cuda.scan.execution.stopping import Stopping
 
 Nested = tuple[Any, Any]  # the output, and the last state
@@ -71,20 +71,25 @@ def _all_steps(found: Found, given: Arguments, order: loop.Order, frozen: Frozen
 
 
 def _launch(
-    found: Found, order: loop.Order, frozen: Frozen | None, bfloat16_products: bool = False
+    found: Found, order: loop.Order, frozen: Frozen | None, autocast: torch.dtype | None = None
 ) -> Sequence[Tensor] | str:
     """The outputs, and then the last state, as the kernel holds them."""
     kernel, sizes, like = found.kernel, found.sizes, found.tensors[0]
     if loop.is_autocast(like):
-        narrow = like.is_cpu and torch.get_autocast_dtype("cpu") == torch.bfloat16
         with torch.autocast(like.device.type, enabled=False):
-            return _launch(found, order, frozen, bfloat16_products=narrow)
+            return _launch(found, order, frozen, torch.get_autocast_dtype(like.device.type))
 
     def along(path: Sequence[Tensor]) -> Sequence[Tensor] | str:
-        call = kernel.call(found.tensors, [*found.numbers, *path], sizes, order, frozen)
-        if cause := first_use.fault(kernel, call, sizes):
-            return cause
-        return kernel(call._replace(bfloat16_products=True) if bfloat16_products else call, sizes)
+        numbers = [*found.numbers, *path]
+        if not kernel.on_gpu:
+            call = kernel.call(found.tensors, numbers, sizes, order, frozen)
+            return kernel(
+                call._replace(bfloat16_products=True) if autocast == torch.bfloat16 else call, sizes
+            )
+        operand = choosing.operand_of(kernel, found.tensors, autocast)
+        call = kernel.call(found.tensors, numbers, sizes, order, frozen, operand)
+        chosen = choosing.scheduled(kernel, found.tensors, numbers, sizes, call)
+        return chosen if isinstance(chosen, str) else kernel(chosen, sizes)
 
     results = conditions.settled(kernel, along, sizes, order, like) if kernel.graph.conditions else along(())
     if isinstance(results, str):

@@ -13,9 +13,9 @@ from torch import Tensor
 from rnnlg_cuda.errors import BackendError
 from rnnlg_cuda.kernels.signatures.scan import Call, empty_outputs
 from rnnlg_cuda.ops.lengths import check_lengths
-from rnnlg_cuda.scan import first_use
+from rnnlg_cuda.scan.execution import choosing
 from rnnlg_cuda.scan.kernel import Kernel
-from rnnlg_cuda.scan.loop import Order
+from rnnlg_cuda.scan.loop import Order, is_autocast
 from rnnlg_cuda.scan.sizes import SYMBOLS, Values
 
 Sizes = Sequence[int]
@@ -30,14 +30,27 @@ def register(kernel: Kernel) -> str:
     return made
 
 
+def _kernel_and_operand(handle: str) -> tuple[Kernel, torch.dtype]:
+    """The handle of `scan` ends with the dtype of the products."""
+    name, _, operand = handle.partition(" torch.")
+    return _kernels[name], getattr(torch, operand)
+
+
+def _scheduled(kernel: Kernel, call: Call, sizes: Values) -> Call:
+    chosen = choosing.usual(kernel, call, sizes) if kernel.on_gpu else call
+    if isinstance(chosen, str):
+        raise BackendError(f"a compiled graph cannot go on, because {chosen}; use use_backend('eager')")
+    return chosen
+
+
 def _opened(
     handle: str, sizes: Sizes, T: int, reverse: bool, lengths: Any, resets: Any, tensors: Sequence[Tensor]
 ) -> tuple[Kernel, Values, Call]:
     """Takes what `CALL` lists."""
-    kernel = _kernels[handle]
+    kernel, operand = _kernel_and_operand(handle)
     tensors, states = [t.contiguous() for t in tensors], kernel.plan.slots.states
     lengths, resets = (t if t is None else t.contiguous() for t in (lengths, resets))
-    call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:])
+    call = Call(T, reverse, lengths, resets, tensors[:states], tensors[states:], operand=operand)
     return kernel, dict(zip(SYMBOLS, sizes, strict=True)), call
 
 
@@ -48,8 +61,11 @@ def _layer(
     xs = kernel.step.xs
     sizes = kernel.step.sizes([t.shape[1:] for t in tensors[:xs]] + [t.shape for t in tensors[xs:]])
     assert sizes is not None
+    autocast = torch.get_autocast_dtype(tensors[0].device.type) if is_autocast(tensors[0]) else None
+    operand = choosing.operand_of(kernel, tensors, autocast) if kernel.on_gpu else torch.float32
     with torch.autocast(tensors[0].device.type, enabled=False):
-        call = kernel.call(tensors, (), sizes, Order(T, reverse, lengths, resets))
+        call = kernel.call(tensors, (), sizes, Order(T, reverse, lengths, resets), None, operand)
+    handle = f"{handle} {operand}"
     given = [*call.state, *call.inputs]
     keep = torch.is_grad_enabled() and any(t.requires_grad for t in given)
     return torch.ops.rnnlg_cuda.scan(handle, [sizes.get(s, 0) for s in SYMBOLS], *call[:4], given, keep)[:-1]
@@ -67,8 +83,7 @@ def _forward(*arguments: Any) -> list[Tensor]:
     kernel, sizes, call = _opened(*common)
     check_lengths(call.lengths, call.T)
     workspace = _workspace(kernel, sizes, call, keep)
-    if cause := first_use.fault(kernel, call, sizes):
-        raise BackendError(f"a compiled graph cannot go on, because {cause}; use use_backend('eager')")
+    call = _scheduled(kernel, call, sizes)
     results = kernel.launcher.forward(kernel.layout(sizes), call, workspace if keep else None)
     kernel.check(results)
     return [*results, workspace]
@@ -85,6 +100,7 @@ def _backward(*arguments: Any) -> list[Tensor]:
     *common, workspace, grads, needs = arguments
     kernel, sizes, call = _opened(*common)
     given, states = [d if d is None else d.contiguous() for d in grads], len(call.state)
+    call = _scheduled(kernel, call, sizes)
     found = kernel.launcher.backward(kernel.layout(sizes), call, workspace, given, needs[states:])
     return [d for d, need in zip(found, needs, strict=True) if need]
 
@@ -103,7 +119,7 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 def _autograd(ctx: Any, grads: Sequence[Tensor]) -> tuple[Any, ...]:
     (handle, *_), (workspace, lengths, resets, *tensors) = ctx.settings, ctx.saved_tensors
     *of_the_settings, of_the_tensors, _ = ctx.needs_input_grad
-    plan = _kernels[handle].plan
+    plan = _kernel_and_operand(handle)[0].plan
     learnt = [True] * plan.slots.states + list(plan.learnt)
     needs = [need and can for need, can in zip(of_the_tensors, learnt, strict=True)]
     backward = torch.ops.rnnlg_cuda.scan_backward

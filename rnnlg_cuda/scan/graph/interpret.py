@@ -28,7 +28,8 @@ OWN: dict[str, Callable[..., Tensor]] = {
 def interpret(
     ends: Sequence[Node], given: Mapping[Node, Tensor], sizes: Values, like: Tensor
 ) -> list[Tensor]:
-    """`given` holds the inputs. A weight there is (N,K). Floats have the dtype and device of `like`."""
+    """`given` holds the inputs. A weight there is (N,K), and its product is made in its dtype. Other floats
+    have the dtype and device of `like`."""
     values = dict(given)
     for x in ordered(ends, given.__contains__):
         if x not in values:
@@ -83,7 +84,10 @@ def _value(x: Node, args: list[Tensor], sizes: Values, like: Tensor) -> Tensor:
         case "max":
             return first.amax(2 + x.detail, keepdim=True)
         case "product":
-            return torch.nn.functional.linear(first.reshape(*lead, args[1].shape[1]), args[1])
+            vectors = first.reshape(*lead, args[1].shape[1])
+            if args[1].dtype == first.dtype:
+                return torch.nn.functional.linear(vectors, args[1])
+            return torch.nn.functional.linear(vectors.to(args[1].dtype), args[1]).to(first.dtype)
     return (OWN.get(x.op) or getattr(torch, x.op))(*args)
 
 

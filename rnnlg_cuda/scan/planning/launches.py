@@ -139,7 +139,9 @@ class Cutting:
 
     def _around(self, before: set[Hashable], loop: Phase, after: Sequence[Work]) -> list[Phase]:
         def apart(works: Sequence[Work]) -> Iterator[Phase]:
-            return (stage if isinstance(stage, int) else _by_rows(ANY_ORDER, stage) for stage in as_stages(works))
+            return (
+                stage if isinstance(stage, int) else _by_rows(ANY_ORDER, stage) for stage in as_stages(works)
+            )
 
         return [*apart([work for work in self.works if work.writes in before]), loop, *apart(after)]
 
@@ -165,7 +167,9 @@ class Cutting:
         return self._around(before, Kernel(ALL_STEPS, items, rows=GROUP), after)
 
     def tiled(self) -> list[Phase]:
-        core = {n: w.what for n, w in enumerate(self.works) if w.writes in self.core and isinstance(w.what, Nest)}
+        core = {
+            n: w.what for n, w in enumerate(self.works) if w.writes in self.core and isinstance(w.what, Nest)
+        }
         if (finest := _finest(list(core.values()))) is None:
             before, stages, after = self._stages(with_norms=False)
             nests = [nest for stage in stages if isinstance(stage, list) for nest in stage]
@@ -232,7 +236,9 @@ class Cutting:
         results, both = [*map(self.product, products)], [*nests, *head]
 
         def kernel(sizes: Shape, blocks: Shape, admitted: list[list[Nest]]) -> Kernel:
-            own, ahead = ([n for ns in part for n in ns] for part in (admitted[: len(nests)], admitted[len(nests) :]))
+            own, ahead = (
+                [n for ns in part for n in ns] for part in (admitted[: len(nests)], admitted[len(nests) :])
+            )
             return Kernel(ONE_STEP, [*own], sizes, blocks, head=ahead)
 
         for (units,) in candidates(both, 1) if all(len(nest.sizes) == 1 for nest in both) else ():

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rnnlg_cuda.scan.graph import nodes as g
@@ -260,5 +260,5 @@ def fused(nests: Sequence[Nest]) -> list[Nest]:
         if host := next((other for other in done[earliest:] if _may_join(nest, other)), None):
             host.absorb(nest)
         else:
-            done.append(nest)
+            done.append(replace(nest, values=[*nest.values], stores=[*nest.stores]))  # it may grow
     return done

@@ -20,7 +20,11 @@ def _stride(nest: Nest, address: Address, loop: int) -> int | None:
     period = stride * nest.sizes[loop]
     if not stride or any(step % period for step in address.lookups):
         return None
-    others = [(size, step) for n, (size, step) in enumerate(zip(nest.sizes, address.strides, strict=True)) if n != loop]
+    others = [
+        (size, step)
+        for n, (size, step) in enumerate(zip(nest.sizes, address.strides, strict=True))
+        if n != loop
+    ]
     inner = sum(address.offsets) % period + sum((size - 1) * step for size, step in others if step % period)
     return stride if inner < stride else None
 
@@ -117,7 +121,9 @@ class Split:
             for array, owner in _owners(turned, count):
                 if array not in totals:
                     claimed[array] = claimed.get(array, owners.get(array, frozenset())) | {owner}
-            if all(len(all_) == 1 and None not in all_ for array, all_ in claimed.items() if array in written):
+            if all(
+                len(all_) == 1 and None not in all_ for array, all_ in claimed.items() if array in written
+            ):
                 owners.update(claimed)
                 return turned
         return None

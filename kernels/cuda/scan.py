@@ -1,0 +1,185 @@
+"""The schedule with a block for each row (see `scan.cuh`). cuBLAS makes the weights' gradients."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rnnlg_cuda.kernels.cache import folder
+from rnnlg_cuda.kernels.cuda import launch
+from rnnlg_cuda.kernels.cuda.program import Arguments, Program
+from rnnlg_cuda.kernels.signatures.scan import (
+    AREAS,
+    GRADS,
+    KEPT,
+    NOWHERE,
+    SHARED,
+    TOKEN,
+    WEIGHT,
+    Call,
+    Layout,
+    carried,
+    empty_outputs,
+)
+from rnnlg_cuda.kernels.signatures.schedules import Maybe, Situation
+
+THREADS = 512
+# Each block reads the weights again at each step. By L2's bandwidth, it cannot win beyond these.
+MOST_BYTES_A_ROW, MOST_BYTES_A_STEP = 2**24, 2**30
+FEW_ROWS = 128  # about a large card's multiprocessors
+
+
+@cache
+def program(source: str, spilled: bool = False) -> Program:
+    built = Program("scan.cuh", torch.float32, {"THREADS": THREADS, "SPILLED": int(spilled)})
+    built.source += source
+    return built
+
+
+def _written(source: str) -> Path:
+    """Leaves the source for people to read. CuPy compiles and caches it at its first launch."""
+    path = folder() / f"cell-{hashlib.sha256(source.encode()).hexdigest()[:20]}.cu"
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(program(source).source, "utf-8")
+    return path
+
+
+def _vectors(layout: Layout, backward: bool) -> int:
+    """The floats that a block holds besides weights. The 1 stands in for absent resets."""
+    inputs = zip(layout.inputs, layout.learnt, strict=True)
+    summed = sum(width for (kind, width), learnt in inputs if learnt and kind == SHARED) if backward else 0
+    return 1 + sum(layout.areas) + sum(layout.states) + summed
+
+
+def _room(shared: int) -> int:
+    return shared // 4 - 4 * THREADS
+
+
+def _as_floats(tensor: Tensor | None) -> Tensor | None:
+    """The kernel takes an integer as two. It is contiguous, but one element may have any stride."""
+    return (
+        tensor
+        if tensor is None or tensor.dtype == torch.float32
+        else tensor.as_strided((tensor.numel(),), (1,)).view(torch.float32)
+    )
+
+
+def _launch(
+    source: str,
+    layout: Layout,
+    call: Call,
+    name: str,
+    kept: Tensor | None,
+    grads: Tensor | None,
+    tensors: Maybe,
+) -> None:
+    like, backward = call.state[0], name == "backward"
+    weights = [call.inputs[layout.products[n].weight] for n in getattr(layout, name) if n is not None]
+    matrices = [weight if backward else weight.T for weight in weights]
+    rows = [(pad(m, (0, -m.shape[1] % 4)) if m.shape[1] % 4 else m).flatten() for m in matrices]
+    packed = torch.cat(rows) if rows else None  # a copy even of one, since a view may not suit float4
+    vectors, room = _vectors(layout, backward), _room(launch.shared_limit(like.device))
+    spilled = vectors > room
+    held = 0 if spilled else vectors
+    resident = min(room - held, sum(map(len, rows))) // 4
+    arguments: Arguments = {
+        "T": call.T,
+        "B": len(like),
+        "S0": layout.S[0],
+        "S1": layout.S[1],
+        "reverse": int(call.reverse),
+        "resident": resident,
+        "spill_width": vectors,
+        "lengths": call.lengths,
+        "weights": packed,
+        "spill": like.new_empty(len(like), vectors, dtype=torch.float32) if spilled else None,
+        "kept": kept,
+        "grads": grads,
+    }
+    arguments |= {f"t{slot}": _as_floats(t) for slot, t in enumerate((call.resets, *tensors), len(AREAS))}
+    shared = 4 * (4 * (THREADS + resident) + held)
+    launch.Kernel(program(source, spilled), name, THREADS, shared)(len(like), arguments)
+
+
+class Rows:
+    """It computes in float32, with no tensor core. It suits few rows, and weights that fit a block."""
+
+    name = "rows"
+
+    def __init__(self, source: str) -> None:
+        self.source, self._digest = source, hashlib.sha256(source.encode()).hexdigest()[:20]
+
+    def rank(self, layout: Layout, situation: Situation) -> int | None:
+        """A table's gradient counts as a weight, since each row sums its own."""
+        weights = sum(p.N * p.K for p in layout.products)
+        size = 4 * (weights + _vectors(layout, True) - _vectors(layout, False))
+        if size > MOST_BYTES_A_ROW or size * situation.B > MOST_BYTES_A_STEP:
+            return None
+        # Half as much again may come through L2 before a launch for each step is quicker.
+        fits = weights + _vectors(layout, True) <= _room(situation.shared) * 3 // 2
+        return 20 if fits and situation.B <= FEW_ROWS else 50
+
+    def variant(self, layout: Layout, situation: Situation) -> str:
+        spills = sum(_vectors(layout, backward) > _room(situation.shared) for backward in (False, True))
+        return f"{self._digest} spilling in {spills} passes"
+
+    def describe(self, layout: Layout, situation: Situation) -> Iterator[str]:
+        weights = sum(p.N * p.K for p in layout.products)
+        for name, backward in (("Forward", False), ("Backward", True)):
+            inputs = zip(layout.inputs, layout.learnt, strict=True)
+            floats = sum(w * (1 + (backward and learnt)) for (kind, w), learnt in inputs if kind == TOKEN)
+            floats += sum(layout.outputs) + layout.areas[KEPT] + layout.areas[GRADS] * backward
+            floats += max(weights - max(_room(situation.shared) - _vectors(layout, backward), 0), 0)
+            yield f"{name}. Launches: 0 a step and 1 a call. Bytes a step: {4 * situation.B * floats:,}"
+        yield f"  A block of {THREADS} threads has 1 row"
+        yield f"  Source: {_written(self.source)}"
+
+    def forward(self, layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
+        state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
+        _launch(
+            self.source,
+            layout,
+            call,
+            "forward",
+            workspace,
+            None,
+            (*state, *outputs, *call.inputs, *[None] * len(call.inputs)),
+        )
+        return outputs + state
+
+    def backward(
+        self, layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]
+    ) -> Maybe:
+        like, tokens = workspace, call.T * len(call.state[0])
+        pairs = zip(grads, layout.outputs, strict=False)
+        outputs = [like.new_zeros(tokens, width) if d is None else d for d, width in pairs]
+        state, records = carried(call, grads[len(outputs) :]), like.new_empty(tokens, layout.areas[GRADS])
+        found: list[Tensor | None] = [
+            (like.new_empty(len(call.state[0]), *t.shape) if kind == SHARED else torch.zeros_like(t))
+            if learnt and kind != WEIGHT
+            else None
+            for t, (kind, _), learnt in zip(call.inputs, layout.inputs, layout.learnt, strict=True)
+        ]
+        _launch(
+            self.source,
+            layout,
+            call,
+            "backward",
+            workspace,
+            records if records.numel() else None,
+            (*state, *outputs, *call.inputs, *found),
+        )
+        for i, (d, (kind, _), need) in enumerate(zip(found, layout.inputs, needs, strict=True)):
+            found[i] = None if d is None or not need else d.sum(dim=0) if kind == SHARED else d
+        kept = workspace[: tokens * layout.areas[KEPT]].view(tokens, layout.areas[KEPT])
+        with torch.autocast(like.device.type, enabled=False):
+            for p in layout.products:
+                if p.grad != NOWHERE and needs[p.weight]:
+                    found[p.weight] = records.narrow(1, p.grad, p.N).T @ kept.narrow(1, p.operand, p.K)
+        return [*state, *found]

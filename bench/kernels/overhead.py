@@ -79,7 +79,7 @@ def microseconds() -> dict[str, float]:
     with (
         gpu_back_end("fixed"),
         mock.patch.multiple(launch, submit=lambda *_: None, **card),
-        mock.patch("rnnlg_cuda.kernels.triton.scan._launch", lambda *_: None),
+        mock.patch("rnnlg_cuda.kernels.triton.generated.launch", lambda *_: None),
     ):
         contenders = runs()
         rounds = [{name: timed(run) for name, run in contenders.items()} for _ in range(ROUNDS)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import linecache
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,3 +33,7 @@ def functions(source: str) -> dict[str, Any]:
     names: dict[str, Any] = {"__name__": f"cell_{digest(source)}"}
     exec(compile(source, name, "exec"), names)
     return names
+
+
+def launch(source: str, name: str, grid: tuple[int, ...], arguments: Sequence[Any], options: dict[str, Any]) -> None:
+    functions(source)[name][grid](*arguments, **options)

@@ -36,9 +36,8 @@ def _measured(one: Pass, S: tuple[int, int]) -> tuple[dict[str, int], dict[int, 
 
 def _launch(source: str, launch: Launch, B: int, groups: int, *arguments: Any) -> None:
     grid = -(-B // launch.rows), launch.tiles, groups if launch.any_order else 1
-    generated.functions(source)[launch.name][grid](
-        *arguments, num_warps=launch.warps, num_stages=launch.stages, maxnreg=255, enable_fp_fusion=True
-    )
+    options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": 255, "enable_fp_fusion": True}
+    generated.launch(source, launch.name, grid, arguments, options)
 
 
 def _step(source: str, steps: Steps, B: int, table: Tensor, offset: int) -> None:

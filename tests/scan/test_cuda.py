@@ -78,7 +78,7 @@ def test_a_kernel_is_checked_once_on_a_card(new_card):
     with mock.patch.object(launch, "submit", wraps=launch.submit) as submit:
         for _ in range(2):
             ragged("AttentionLSTM")
-    assert submit.call_count == 2 + 2 * 2
+    assert submit.call_count == 3 + 2 * 2
 
 
 @pytest.mark.parametrize(
@@ -145,9 +145,9 @@ def test_numbers_on_the_host_are_sent_to_the_card():
     assert [t.device.type for t in call.inputs] == ["meta"] * 3
 
 
-def test_a_very_wide_cell_is_left_to_the_loop(new_card, monkeypatch):
-    monkeypatch.setattr("rnnlg_cuda.kernels.gpu.scan.MOST_BYTES_A_ROW", 1000)
-    with pytest.warns(RuntimeWarning, match="too large"):
+def test_a_cell_that_no_schedule_serves_is_left_to_the_loop(new_card, monkeypatch):
+    monkeypatch.setattr("rnnlg_cuda.kernels.cuda.scan.MOST_BYTES_A_ROW", 1000)
+    with pytest.warns(RuntimeWarning, match="very large"):
         ragged("LayerNormLSTM")
 
 

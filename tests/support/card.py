@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from rnnlg_cuda.kernels.gpu import choices, records, trials
+from rnnlg_cuda.kernels.triton.scan import Generated
 from rnnlg_cuda.ops import backends as modes
 from rnnlg_cuda.ops import first_use, plans
 from tests.support import backends, emulation
@@ -21,7 +22,8 @@ def forget():
 
 
 @contextmanager
-def new_card(folder, setting="fixed", **emulation_options):
+def new_card(folder, setting="fixed", triton=False, **emulation_options):
+    """Without `triton`, a compiled cell has only its CUDA schedules."""
     with ExitStack() as stack:
         stack.enter_context(backends.gpu_back_end_on_cpu())
         stack.enter_context(emulation.emulating(**emulation_options))
@@ -29,6 +31,8 @@ def new_card(folder, setting="fixed", **emulation_options):
         stack.enter_context(mock.patch.object(plans, "MOST_PLANS_A_KEY", KEPT_PLANS))
         stack.enter_context(mock.patch.object(records, "folder", lambda: folder))
         stack.enter_context(mock.patch.dict(os.environ, {choices.SWITCH: setting}))
+        if not triton:
+            stack.enter_context(mock.patch.object(Generated, "rank", lambda *_: None))
         forget()
         yield
 

@@ -303,7 +303,7 @@ class Program:
         if not lookups and not self.memory.wants(address.array):
             return
         pointers, mask = self._access(tile, address, loops, rows, lookups)
-        self._order(address.array, "scatter" if lookups or adds else "store")
+        self._order(address.array, "scatter" if lookups else "store")
         if adds or lookups:
             self.loaded.add(address.array)
         if adds:  # what a thread stores depends on what was loaded, so these two need no barrier

@@ -127,11 +127,11 @@ def users(roots: Sequence[Node], stop: Callable[[Node], bool]) -> dict[Node, fro
 
 
 def _unless_from_zero(share: Node, d: Node, y: Node) -> Node:
-    """Zero in place of a NaN that a gradient of zero gave. Moving and adding give none."""
-    multiplies = y.op in (*g.FUNCTIONS, "mul", "div", "fmod", "custom") and share.shape == d.shape
-    if y.op == "max" or (multiplies and share is not d):
-        return where(equal(d, 0), where(equal(share, share), share, 0), share)
-    return share
+    """Zero where d is, and not NaN. Moving and adding give none, and a custom backward need not be linear."""
+    if y.op == "custom" and share.shape == d.shape:
+        return where(equal(d, 0) & ~equal(share, share), 0, share)
+    multiplies = y.op in (*g.FUNCTIONS, "mul", "div", "fmod", "max") and share is not d
+    return where(equal(d, 0), 0, share) if multiplies else share
 
 
 def gradients(

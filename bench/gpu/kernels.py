@@ -3,6 +3,7 @@
 python -m bench.gpu.kernels cuda "sclstm H=80 D=139 float32"
 """
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -17,14 +18,23 @@ from bench.gpu.watchdog import watched
 from bench.kernels import gpu_resources, scan
 from bench.measure import on, wait, with_gradients
 from rnnlg_cuda import nn
+from rnnlg_cuda.kernels.gpu import choices
 from rnnlg_cuda.ops import backends, first_use, selection, variants
 from rnnlg_cuda.ops.fused import FusedOp
 from rnnlg_cuda.ops.launchers import GpuKernel
 from rnnlg_cuda.ops.small_cases import small_case
 
 SECONDS = 75  # nearly all of it for compiling, on a machine whose other cores are compiling too
-# At H = 1,024 a block can hold few of its weights.
-CELLS = [("LayerNormLSTM", 128), ("AttentionLSTM", 128), ("LayerNormLSTM", 1024)]
+CELLS = [  # with the schedule that each is pinned to
+    ("LayerNormLSTM", 128, "rows"),
+    ("AttentionLSTM", 128, "rows"),
+    ("LayerNormLSTM", 64, "grouped"),
+    ("LayerNormLSTM", 1024, "stepped"),
+    ("PeepholeLSTM", 500, "stepped"),
+    ("AttentionLSTM", 256, "stepped"),
+    ("SelectiveSSM", 256, "tiled"),
+    ("DeltaNet", 256, "tiled"),
+]
 
 
 def _written_kernel(case: gpu_resources.Case, device: torch.device) -> str | None:
@@ -44,13 +54,17 @@ def _written_kernel(case: gpu_resources.Case, device: torch.device) -> str | Non
     return first_use.disagreement(selection.comparisons(kernel, operation.twin, inputs, options), limit)
 
 
-def _generated_kernel(name: str, H: int, device: torch.device) -> str | None:
-    cell, arguments, learnt = scan.problem(device, name, T=3, B=5, H=H)
-    ours = on("fused", with_gradients(lambda: nn.Scan(cell)(*arguments)[0], learnt))()
+def _generated_kernel(name: str, H: int, schedule: str, device: torch.device) -> str | None:
+    """It is the second call that replays graphs of steps."""
+    os.environ[choices.SWITCH], precision = schedule, "tf32" if schedule == "grouped" else "float32"
+    torch.backends.cuda.matmul.fp32_precision = precision.replace("float32", "ieee")
+    cell, arguments, learnt = scan.problem(device, name, T=4, B=37, H=H)
+    layer = nn.Scan(cell)
+    run = on("fused", with_gradients(lambda: layer(*arguments)[0], learnt))
     theirs = with_gradients(lambda: scan.Loop(cell)(*arguments), learnt)()
-    pairs = enumerate(zip(ours, theirs, strict=True))
+    pairs = enumerate(zip(run() + run(), theirs * 2, strict=True))
     comparisons = [first_use.Comparison(f"tensor {number}", *pair) for number, pair in pairs]
-    return first_use.disagreement(comparisons, selection.LIMITS["float32"])
+    return first_use.disagreement(comparisons, selection.LIMITS[precision])
 
 
 def checks(device_type: str) -> dict[str, Callable[[torch.device], str | None]]:
@@ -59,7 +73,7 @@ def checks(device_type: str) -> dict[str, Callable[[torch.device], str | None]]:
     major, minor = torch.cuda.get_device_capability() if device_type == "cuda" else (0, 0)
     cases = gpu_resources.as_run_on(gpu_resources.CASES, 10 * major + minor)
     written = {case.name: partial(_written_kernel, case) for case in cases}
-    return {**written, **{f"Scan {name} H={H}": partial(_generated_kernel, name, H) for name, H in CELLS}}
+    return written | {"Scan {} H={} {}".format(*cell): partial(_generated_kernel, *cell) for cell in CELLS}
 
 
 def jobs(device_type: str) -> list[Job]:

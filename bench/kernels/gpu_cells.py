@@ -107,7 +107,7 @@ def main() -> None:
     cases = CASES if arguments.arch >= 80 else [case for case in CASES if case.precision == "ieee"]
     for case in [case for case in cases if all(word in case.name for word in arguments.words)]:
         for found in survey(case, arguments.arch):
-            line = "{case}: {kernel}, {threads} threads, {registers} registers, {shared} bytes shared, {spilled} spilled"
+            line = "{case}: {kernel}, {threads}×{registers} registers, {shared} B shared, {spilled} spilled"
             print(
                 json.dumps(found) if arguments.json else " ".join([line.format(**found), *found["faults"]]),
                 flush=True,

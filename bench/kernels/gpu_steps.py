@@ -12,7 +12,7 @@ from rnnlg_cuda import cells
 
 State = tuple[Tensor, ...]
 LATENTS, CLASSES, HEAD, MEMORIES = 32, 32, 64, 16
-# With a gain of 1 an untrained normed cell is chaotic, and after 256 steps no two ways of rounding would agree.
+# With a gain of 1 the untrained cell is chaotic, and after 256 steps no two ways of rounding would agree.
 RECURRENT_GAIN = 0.1
 
 
@@ -83,19 +83,24 @@ def min_gru(sizes: Sizes) -> Problem:
     )
 
 
-def _state_space(x: State, memory: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
-    u, delta, b, c = x
-    delta = softplus(delta)
-    memory = (-delta[:, :, None] * rates).exp() * memory + (delta * u)[:, :, None] * b[:, None]
-    return (memory * c[:, None]).sum(2), memory
+class StateSpace(nn.Module):
+    """Mamba's selective scan, after its projections."""
+
+    def __init__(self, H: int) -> None:
+        super().__init__()
+        self.rates = nn.Parameter(torch.rand(H, MEMORIES))
+
+    def forward(self, x: State, memory: Tensor) -> tuple[Tensor, Tensor]:
+        u, delta, b, c = x
+        delta = softplus(delta)
+        memory = (-delta[:, :, None] * self.rates).exp() * memory + (delta * u)[:, :, None] * b[:, None]
+        return (memory * c[:, None]).sum(2), memory
 
 
 def state_space(sizes: Sizes) -> Problem:
     T, B, H = sizes
     x = randn(T, B, H), randn(T, B, H), randn(T, B, MEMORIES), randn(T, B, MEMORIES)
-    return Problem(
-        _state_space, x, torch.zeros(B, H, MEMORIES), (torch.rand(H, MEMORIES).requires_grad_(),), []
-    )
+    return Problem(StateSpace(H), x, torch.zeros(B, H, MEMORIES))
 
 
 def _delta_rule(x: State, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ TITLES = {
     "sclstm growth": "SC-LSTM by T, B and D",
     "sclstm in bfloat16": "SC-LSTM in bfloat16",
     "wide scan": "`Scan` at larger widths",
+    "steps on a GPU": "Other cells through `Scan`",
     "epoch": "A training epoch, batch 32",
 }
 

@@ -35,5 +35,7 @@ def functions(source: str) -> dict[str, Any]:
     return names
 
 
-def launch(source: str, name: str, grid: tuple[int, ...], arguments: Sequence[Any], options: dict[str, Any]) -> None:
+def launch(
+    source: str, name: str, grid: tuple[int, ...], arguments: Sequence[Any], options: dict[str, Any]
+) -> None:
     functions(source)[name][grid](*arguments, **options)

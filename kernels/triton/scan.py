@@ -36,7 +36,12 @@ def _measured(one: Pass, S: tuple[int, int]) -> tuple[dict[str, int], dict[int, 
 
 def _launch(source: str, launch: Launch, B: int, groups: int, *arguments: Any) -> None:
     grid = -(-B // launch.rows), launch.tiles, groups if launch.any_order else 1
-    options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": 255, "enable_fp_fusion": True}
+    options = {
+        "num_warps": launch.warps,
+        "num_stages": launch.stages,
+        "maxnreg": 255,
+        "enable_fp_fusion": True,
+    }
     generated.launch(source, launch.name, grid, arguments, options)
 
 
@@ -158,7 +163,8 @@ class Generated:
             launches = sum(len(work.launches) for work in one.work if isinstance(work, Steps))
             others = sum(isinstance(work, Launch) for work in one.work)
             moved = _bytes_moved(one, layout, situation, name == BACKWARD)
-            yield f"{name.capitalize()}. Launches: {launches} a step and {others} a call. Bytes a step: {moved:,}"
+            counts = f"Launches: {launches} a step and {others} a call"
+            yield f"{name.capitalize()}. {counts}. Bytes a step: {moved:,}"
             yield from (f"  {line}" for line in one.description)
             yield f"  Source: {generated.written(one.source)}"
 

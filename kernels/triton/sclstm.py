@@ -11,13 +11,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rnnlg_cuda.kernels.gpu import on_card
 from rnnlg_cuda.kernels.gpu.layer import Layer, LayerGradients, Tape
 from rnnlg_cuda.kernels.gpu.sides import Act, ActGradients, ActTape, act_sections
 from rnnlg_cuda.kernels.gpu.workspace import allocate
 from rnnlg_cuda.kernels.signatures.sclstm import Outputs
-from rnnlg_cuda.kernels.triton import tiles, unroll
+from rnnlg_cuda.kernels.triton import tabled, tiles, unroll
 from rnnlg_cuda.kernels.triton.functions import load, sigmoid
+from rnnlg_cuda.kernels.triton.tabled import Bound
 from rnnlg_cuda.kernels.triton.tiles import arranged, own_tile, product, project
 
 
@@ -99,10 +99,8 @@ def forward(
     weights = arranged(p.weight_hr), arranged(p.weight_dr)
     arrays = Reading(reading, seen, *weights, p.bias_r, p.lengths, history, gates, outputs.acts)
     B, (H, D), settings = len(p.d0), p.weight_dc.shape, tiles.settings(p.x)
-    with on_card(p.x):
-        for t, following in unroll.forward_order(layer):
-            reading_forward[tiles.grid(B, D)](arrays, t, B, H, D, **settings)
-            step(t, following)
+    read = Bound(reading_forward, tiles.grid(B, D), (arrays, "t", B), {"H": H, "D": D, **settings})
+    tabled.run([read, step], p.x, layer.reverse, backward=False)
     outputs.d.copy_(history[-1])
 
 
@@ -118,7 +116,7 @@ def backward(
     given = p.weight_dc, p.weight_dg, p.weight_dr, p.lengths
     arrays = Unreading(*given, history, gates, grads.acts, of_layer.from_x, own.fed, own.reading, dd)
     B, (H, D), settings = len(p.d0), p.weight_dc.shape, tiles.settings(p.x)
-    with on_card(p.x):
-        for t, following in unroll.backward_order(layer):
-            step(t, following)
-            reading_backward[tiles.grid(B, D)](arrays, t, following, B, H, D, **settings)
+    read = Bound(
+        reading_backward, tiles.grid(B, D), (arrays, "t", "following", B), {"H": H, "D": D, **settings}
+    )
+    tabled.run([step, read], p.x, layer.reverse, backward=True)

@@ -12,7 +12,6 @@ without one, its width F is 0.
 # The tuples' lengths differ between cells, and Triton has no way to declare a variable.
 # mypy: disable-error-code="assignment"
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +24,7 @@ from rnnlg_cuda.kernels.signatures.recurrence import GATES
 from rnnlg_cuda.kernels.triton import tiles
 from rnnlg_cuda.kernels.triton.cells import cell_backward, cell_forward
 from rnnlg_cuda.kernels.triton.functions import load, tanh
+from rnnlg_cuda.kernels.triton.tabled import Bound
 from rnnlg_cuda.kernels.triton.tiles import COLUMNS, ROWS, arranged, masked, own_tile, product, project
 
 
@@ -171,9 +171,6 @@ def step_backward(
         tl.store(side.dfed + row * H + j, tl.where(live, dadded * (1.0 - fed * fed), 0.0), writes)
 
 
-Step = Callable[[int, int], None]  # takes a step and the one that follows it in the forward, or -1
-
-
 def forward_order(layer: Layer) -> list[tuple[int, int]]:
     T = len(layer.x)
     steps = list(reversed(range(T)) if layer.reverse else range(T))
@@ -200,7 +197,7 @@ def _constants(layer: Layer, side: Feed | Return | None) -> dict[str, Any]:
 
 def start_forward(
     layer: Layer, from_x: Tensor, outputs: Any, tape: Tape | None, feed: Feed | None = None
-) -> tuple[Step, Tensor]:
+) -> tuple[Bound, Tensor]:
     """Sets the initial state. Returns the step, and the (T,B,H) array in which each step finds its h."""
     seen, kept = (torch.empty_like(outputs.y), None) if tape is None else tape
     h = start_from(outputs.h, layer.h0)
@@ -210,13 +207,14 @@ def start_forward(
         feed = feed._replace(to_gates=arranged(feed.to_gates), to_cell=arranged(feed.to_cell))
     given = arranged(layer.weight_hh), layer.bias_ih, layer.bias_hh, layer.mask, layer.lengths
     p, (B, H) = Forward(from_x, *given, outputs.y, h, c, seen, kept), h.shape
-    launch, constants = step_forward[tiles.grid(B, H)], _constants(layer, feed)
-    return lambda t, following: launch(p, feed, t, following, B, **constants), seen
+    return Bound(
+        step_forward, tiles.grid(B, H), (p, feed, "t", "following", B), _constants(layer, feed)
+    ), seen
 
 
 def start_backward(
     layer: Layer, tape: Tape, grads: Any, found: LayerGradients, side: Return | None = None
-) -> Step:
+) -> Bound:
     T, B, H = tape.seen.shape
     if found.real_x is not None and layer.lengths is not None:
         padding = torch.arange(T, device=layer.x.device)[:, None] >= layer.lengths
@@ -230,5 +228,5 @@ def start_backward(
     p = Backward(
         layer.weight_hh, layer.mask, layer.lengths, tape.kept, grads.y, dh, dc, found.from_x, found.from_h
     )
-    launch, constants = step_backward[tiles.grid(B, H)], _constants(layer, side) | {"NOTES": KEPT[layer.cell]}
-    return lambda t, following: launch(p, side, t, following, B, **constants)
+    constants = _constants(layer, side) | {"NOTES": KEPT[layer.cell]}
+    return Bound(step_backward, tiles.grid(B, H), (p, side, "t", "following", B), constants)

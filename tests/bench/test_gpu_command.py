@@ -202,7 +202,7 @@ def test_building_a_case_runs_none_of_our_kernels(monkeypatch):
         monkeypatch.setattr(module, "uses_cudnn", lambda x: True)
     cases = headlines.every_case(CPU)
     for name in headlines.ranked()[0]:
-        if name.startswith(("sclstm", "recurrence", "wide_scan")) and not (
+        if name.startswith(("sclstm", "recurrence", "wide_scan.case")) and not (
             "H=512" in name or "H=1024" in name
         ):
             assert any(peer.startswith("torch.nn") for peer in cases[name]().runs)

@@ -115,7 +115,9 @@ if interpreter.ACTIVE:
         assert [launch.rows for launch in launched()] == [16, 16]
 
     @under("tiled")
-    @pytest.mark.parametrize(("name", "H", "tiles"), [("minGRU", 150, 2), ("state space", 70, 2), ("delta rule", 40, 6)])
+    @pytest.mark.parametrize(
+        ("name", "H", "tiles"), [("minGRU", 150, 2), ("state space", 70, 2), ("delta rule", 40, 6)]
+    )
     def test_tiles_of_units_and_of_a_matrix(name, H, tiles, interpreted, launched):
         ragged(name, H=H, reverse=name == "minGRU")
         assert [launch.tiles for launch in launched() if not launch.any_order] == [tiles] * 2
@@ -124,7 +126,9 @@ if interpreter.ACTIVE:
     def test_a_missing_barrier_is_noticed(interpreted):
         functions = generated.functions
         with (
-            mock.patch.object(generated, "functions", lambda text: functions(text.replace("tl.debug_barrier()", "pass"))),
+            mock.patch.object(
+                generated, "functions", lambda text: functions(text.replace("tl.debug_barrier()", "pass"))
+            ),
             pytest.raises(Exception, match=races.Race.__name__),
         ):
             ragged("LayerNormLSTM")
@@ -142,7 +146,10 @@ if interpreter.ACTIVE:
             ):
                 work()
             captures.append(len(recorded) - 1)
-            return lambda: ([generated.launch(*given) for given in recorded[:-1]], torch.Tensor.add_(*recorded[-1]))
+            return lambda: (
+                [generated.launch(*given) for given in recorded[:-1]],
+                torch.Tensor.add_(*recorded[-1]),
+            )
 
         monkeypatch.setattr(stepping, "capture", capture)
         monkeypatch.setattr(stepping, "stream_for_graphs", lambda device: 0)
@@ -157,11 +164,18 @@ if interpreter.ACTIVE:
         functions, layer = generated.functions, nn.Scan(torch.nn.RNNCell(2, 3))
         x, h = torch.randn(3, 2, 2), torch.randn(2, 3)
         with card.new_card(tmp_path, "stepped", triton=True):
-            with torch.autocast("cpu", torch.float16), mock.patch.object(scan.Generated, "backward", autospec=True, side_effect=scan.Generated.backward) as backward:
+            with (
+                torch.autocast("cpu", torch.float16),
+                mock.patch.object(
+                    scan.Generated, "backward", autospec=True, side_effect=scan.Generated.backward
+                ) as backward,
+            ):
                 assert layer(x, h)[0].dtype == torch.float16
             assert backward.call_args.args[2].operand == torch.float16  # which only the check ran
             with (
-                mock.patch.object(generated, "functions", lambda text: functions(text.replace("op.tanh", "op.sigmoid"))),
+                mock.patch.object(
+                    generated, "functions", lambda text: functions(text.replace("op.tanh", "op.sigmoid"))
+                ),
                 ops.use_backend("auto"),
                 pytest.warns(RuntimeWarning, match="'stepped' .* disagrees"),
             ):

@@ -24,7 +24,7 @@ from rnnlg_cuda.kernels.cuda import launch
 # Every pointer is its own address on the device, and every limit is generous. Other calls only succeed.
 OWN = """
 void (*on_launch)(unsigned*, void**);
-int cuLaunchKernelEx(unsigned* config, void* f, void** params, void** extra) { on_launch(config, params); return 0; }
+int cuLaunchKernelEx(unsigned* config, void* f, void** params) { on_launch(config, params); return 0; }
 int cuCtxGetCurrent(long* context) { *context = 1; return 0; }
 int cuDeviceGetAttribute(int* value, int what, int device) { *value = 227 * 1024; return 0; }
 int cuFuncGetAttribute(int* value, int what, void* f) { *value = what ? 0 : 1024; return 0; }
@@ -42,7 +42,9 @@ int cuPointerGetAttributes(unsigned count, int* what, void** values, long pointe
 def stand_in(folder):
     driver = (Path(triton.__file__).parent / "backends" / "nvidia" / "driver.c").read_text()
     names = set(re.findall(r"\bcu[A-Z]\w+", driver)) - set(re.findall(r"\bcu[A-Z]\w+", OWN))
-    others = "".join(f"int {name}{version}() {{ return 0; }}\n" for name in sorted(names) for version in ("", "_v2"))
+    others = "".join(
+        f"int {name}{version}() {{ return 0; }}\n" for name in sorted(names) for version in ("", "_v2")
+    )
     path = folder / "libcuda.so.1"
     command = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", path]
     subprocess.run(command, input=OWN + others, text=True, check=True)
@@ -64,7 +66,9 @@ def main(folder):
         kernel = run(function, *arguments, grid=grid, **named)
         widths = re.findall(r"\.param \.[ubs](\d+) .*_param_\d+,?$", kernel.asm["ptx"], re.M)
         names = re.findall(r"%(\w+): ", re.search(r"tt.func public .*", kernel.asm["ttir"])[0])
-        found = [int.from_bytes(b[: int(w) // 8], "little") for b, w in zip(seen["bytes"], widths, strict=False)]
+        found = [
+            int.from_bytes(b[: int(w) // 8], "little") for b, w in zip(seen["bytes"], widths, strict=False)
+        ]
         given = [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in arguments]
         assert dict(zip(names, found, strict=True)) == dict(zip(function.arg_names, given, strict=True))
         assert (seen["grid"], seen["threads"]) == (grid, 32 * named["num_warps"])
@@ -79,7 +83,10 @@ def main(folder):
     triton.runtime.driver.set_active(driver)
     card = {"shared_limit": lambda device: 227 * 1024, "has_clusters": lambda device: True}
     with mock.patch.object(JITFunction, "run", checking), mock.patch.multiple(launch, **card):
-        for case in (gpu_cells.Case("minGRU", 20, "tiled", "ieee"), gpu_cells.Case("SpikingLIF", 16, "stepped", "float16")):
+        for case in (
+            gpu_cells.Case("minGRU", 20, "tiled", "ieee"),
+            gpu_cells.Case("SpikingLIF", 16, "stepped", "float16"),
+        ):
             gpu_cells.run(built(gpu_steps.STEPS[case.cell], Sizes(2, 1, case.H)), case)
     print(len(checked), "launches of", *sorted(set(checked)))
 

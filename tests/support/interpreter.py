@@ -5,6 +5,7 @@ TRITON_INTERPRET=1. tests/kernels/triton/test_interpreter.py starts it.
 """
 
 import os
+import re
 from contextlib import contextmanager
 from functools import cache
 from unittest import mock
@@ -88,7 +89,7 @@ def bounds_checked():
         if self.arg_names[0] == "table":  # a step may use what its table was filled with
             table = arguments[0].data_ptr()
             extents[:] = tables[table] = list(extents) if self.arg_names[1] != "offset" else tables[table]
-        shadows[:] = [races.Shadow()] * self.fn.__module__.startswith("cell_")
+        shadows[:] = [races.Shadow()] * bool(re.fullmatch(r"(for|back)ward\d+", self.fn.__name__))
         with np.errstate(all="ignore"):  # kernels overflow to infinity on purpose
             return run(self, *arguments, **named)
 

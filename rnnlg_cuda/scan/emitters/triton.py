@@ -26,8 +26,9 @@ HEADER = [
     "from rnnlg_cuda.kernels.triton import operations as op",
 ]
 INTEGERS = ("offset", "T", "B", "S0", "S1", "descending", "ragged", "resetting")
-MOST_CARRIED = 48  # elements of a thread
-PREFETCHED = 4  # steps whose loads are in flight, where nothing goes through memory between steps
+MOST_CARRIED, MOST_CARRIED_BESIDE_WEIGHTS = 48, 16  # elements of a thread
+# Where nothing goes through memory between steps, the loads of later ones wait in shared memory.
+MOST_PREFETCHED, PREFETCHED_BYTES = 3, 40 * 1024
 
 
 def _kernels(phase: Phase) -> list[Kernel]:
@@ -38,7 +39,9 @@ def _warps(kernel: Kernel) -> int:
     if kernel.products and kernel.kind == ONE_STEP:
         return 4
     largest = kernel.rows * max([1, *(elements(nest, kernel.blocks) for nest in kernel.nests)])
-    return min(max(largest // 128, 4 if kernel.products else 1), 8)
+    # More of a matrix for each thread keeps more of its sums within a warp.
+    per_warp = 128 if all(len(nest.sizes) < 2 for nest in kernel.nests) else 256
+    return min(max(largest // per_warp, 4 if kernel.products else 1), 8)
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
@@ -118,7 +121,8 @@ class Emitter:
 
     def _carried(self, kernel: Kernel) -> set[Hashable]:
         """States and sums that are always used in one tile, for as long as there are registers."""
-        room, carried = MOST_CARRIED * 32 * _warps(kernel), set[Hashable]()
+        most = MOST_CARRIED_BESIDE_WEIGHTS if kernel.products else MOST_CARRIED
+        room, carried = most * 32 * _warps(kernel), set[Hashable]()
         used = self.drafts[id(kernel)].keys
         sums = self.memory.records["sums"].starts if kernel.kind != ONE_STEP and not kernel.products else {}
         states = [("state", i) for i in range(len(self.plan.graph.state))]
@@ -139,7 +143,7 @@ class Emitter:
         lines = [
             f"row = tl.program_id(0).to(tl.int64) * {kernel.rows} + tl.arange(0, {kernel.rows})",
             "present = row < B",
-            "length = tl.where(ragged != 0, tl.load(lengths + row, present & (row * 0 + ragged != 0), other=0), T)",
+            "length = tl.where(ragged != 0, tl.load(lengths + row, row < B * ragged, other=0), T)",
             "length = tl.where(present, tl.minimum(tl.maximum(length, 0), T), 0).to(tl.int32)",
             "group = tl.program_id(2).to(tl.int64)",
         ]
@@ -151,7 +155,8 @@ class Emitter:
         else:
             # Triton moves loads ahead of earlier steps' stores, with no thought of their addresses.
             is_tied = bool(program.loaded & program.stored)
-            stages = 1 if is_tied or kernel.products or self._has_loops(program) else PREFETCHED
+            ahead = min(PREFETCHED_BYTES // max(program.bytes_loaded, 1), MOST_PREFETCHED)
+            stages = 1 if is_tied or kernel.products or self._has_loops(program) else 1 + ahead
             span = "tl.program_id(2), steps, tl.num_programs(2)" if kernel.kind == ANY_ORDER else "0, steps"
             lines += ["steps = tl.max(length)", f"for step in tl.range({span}, num_stages={stages}):"]
             lines += _indented([*program.code.lines, *["tl.debug_barrier()"] * is_tied])

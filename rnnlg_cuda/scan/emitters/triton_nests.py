@@ -167,6 +167,7 @@ class Program:
         self.keys: dict[Hashable, set[Key | None]] = {}  # by which each array is used
         self.loaded: set[Hashable] = set()  # from memory, anywhere
         self.stored: set[Hashable] = set()
+        self.bytes_loaded = 0  # at most, by a step with no loops
         self._unordered: dict[Hashable, str] = {}  # how each array was used since the last barrier
 
     def barrier(self) -> None:
@@ -279,7 +280,10 @@ class Program:
         pointers, mask = self._access(tile, address, loops, rows, lookups)
         expression = f"tl.load({pointers}, {mask}, other=0)" if mask else f"tl.load({pointers})"
         self._order(address.array, "load")
-        return self.code.fixed(expression) if is_fixed else self.code.let(expression)
+        if is_fixed:
+            return self.code.fixed(expression)
+        self.bytes_loaded += math.prod(tile.shape(loops)) * (8 if address.dtype == INT else 4)
+        return self.code.let(expression)
 
     def store(
         self, tile: Tile, store: Store, value: str, loops: Sequence[int], lookups: Sequence[str] = ()

@@ -75,18 +75,13 @@ def _blocks(sizes: Shape, nests: Sequence[Nest]) -> Shape:
     return tuple(blocks)
 
 
-def _arrays(nests: Sequence[Nest]) -> set[Hashable]:
-    return {store.address.array for nest in nests for store in nest.stores}
-
-
 def _finest(nests: Sequence[Nest]) -> tuple[Split, Shape, list[list[Nest]]] | None:
     """The split that gives the most programs, with its blocks and the nests as it has them."""
     best, most = None, 1
-    for sizes in candidates(nests, 2):
-        split = Split(sizes, _arrays(nests))
+    for split in candidates(nests):
         if (admitted := split.admit_linked(nests)) is not None:
-            blocks = _blocks(sizes, [piece for pieces in admitted for piece in pieces])
-            if (count := math.prod(Kernel("", [], sizes, blocks).tiles)) > most:
+            blocks = _blocks(split.sizes, [piece for pieces in admitted for piece in pieces])
+            if (count := math.prod(Kernel("", [], split.sizes, blocks).tiles)) > most:
                 best, most = (split, blocks, admitted), count
     return best
 
@@ -241,10 +236,11 @@ class Cutting:
             )
             return Kernel(ONE_STEP, [*own], sizes, blocks, head=ahead)
 
-        for (units,) in candidates(both, 1) if all(len(nest.sizes) == 1 for nest in both) else ():
+        for split in candidates(both) if all(len(nest.sizes) == 1 for nest in both) else ():
+            (units,) = split.sizes
             if any(x.size % units for x in results) or sum(x.size for x in results) > units * MOST_PIECES:
                 continue
-            split = Split((units,), _arrays(both) | set(results))
+            split.written.update(results)
             split.owners.update(dict.fromkeys(results, frozenset({(1,)})))
             if (admitted := split.admit_linked(both)) is not None:
                 made = kernel((units,), (NARROWEST,), admitted)

@@ -6,7 +6,7 @@ Element e of an array then belongs to the turn `e // stride % size`, in every ne
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import combinations, permutations
 
 from rnnlg_cuda.scan.planning.nests import Address, Nest, Value
 from rnnlg_cuda.scan.sizes import Shape, varies
@@ -143,12 +143,16 @@ class Split:
         return [found[number] for number in range(len(nests))]
 
 
-def candidates(nests: Sequence[Nest], most: int) -> list[Shape]:
-    """The sizes of up to `most` loops that are worth trying: those of the largest nest, and of plain ones."""
-    if not nests:
-        return []
-    sizes = [size for size in max(nests, key=lambda nest: nest.size).sizes if not varies(size)]
-    plain = sorted({nest.size for nest in nests if len(nest.sizes) == 1 and not varies(nest.size)})
-    found: list[Shape] = [(size,) for size in (*sizes, *reversed(plain))]
-    pairs = [(a, b) for i, a in enumerate(sizes) for b in sizes[i + 1 :] if most > 1]
-    return list(dict.fromkeys([*found, *pairs]))
+def candidates(nests: Sequence[Nest]) -> Iterator[Split]:
+    """Those worth trying: along one or two loops of the largest nest, or along a plain nest's only one."""
+    written = {store.address.array for nest in nests for store in nest.stores}
+    largest = max(nests, key=lambda nest: nest.size, default=Nest(()))
+    if len(largest.sizes) > 1:
+        fixed = [loop for loop, size in enumerate(largest.sizes) if not varies(size)]
+        for loops in (*combinations(fixed, 1), *combinations(fixed, 2)):
+            split = Split(tuple(largest.sizes[loop] for loop in loops), written)
+            for array, owner in _owners(_reordered(largest, loops), len(loops)):
+                split.owners[array] = split.owners.get(array, frozenset()) | {owner}
+            yield split
+    plain = {nest.size for nest in nests if len(nest.sizes) == 1 and not varies(nest.size)}
+    yield from (Split((size,), written) for size in sorted(plain, reverse=True))

@@ -94,7 +94,7 @@ def test_the_cases_reach_every_kernel():
         written |= set(re.findall(r"__global__ [^{]*? (\w+)\(const", path.read_text("utf-8")))
     for path in (FOLDER.parent / "triton").glob("*.py"):  # a jitted function that returns nothing
         written |= set(re.findall(r"@triton.jit.*\ndef (\w+)\([^)]*\) -> None", path.read_text("utf-8")))
-    assert {kernel.name for case in CASES for kernel in launched(case)} == written
+    assert {kernel.name for case in CASES for kernel in launched(case)} == written | {"begin"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

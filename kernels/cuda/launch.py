@@ -24,7 +24,7 @@ class Kernel(NamedTuple):
 def submit(kernel: Kernel, blocks: int, struct: NDArray[Any], tensors: list[Tensor]) -> None:
     """The one step that needs a GPU. CuPy takes its device from the context that PyTorch makes current."""
     device = tensors[0].get_device()
-    with on_card(tensors[0]), _stream(device, torch.cuda.current_stream(device).cuda_stream):
+    with on_card(tensors[0]), cupy_stream(device, torch.cuda.current_stream(device).cuda_stream):
         _compiled(kernel.program, kernel.name, device)(
             (blocks,), (kernel.threads,), (struct,), shared_mem=kernel.shared
         )
@@ -73,7 +73,7 @@ class _Handle(NamedTuple):
 
 
 @cache
-def _stream(device: int, address: int) -> Any:
+def cupy_stream(device: int, address: int) -> Any:
     import cupy
 
     return cupy.cuda.Stream.from_external(_Handle(address))

@@ -6,9 +6,8 @@ from functools import lru_cache
 from torch import Tensor
 
 from rnnlg_cuda.kernels.gpu import choices
-from rnnlg_cuda.kernels.gpu.situations import situation_of
 from rnnlg_cuda.kernels.signatures.scan import Call, Layout
-from rnnlg_cuda.kernels.signatures.schedules import Maybe, Schedule, Situation, kept_width
+from rnnlg_cuda.kernels.signatures.schedules import Maybe, Situation, kept_width
 
 OWN_PRODUCTS = False
 TOO_LARGE = "each row would add up its own gradient of a very large table"  # if none can serve
@@ -31,13 +30,9 @@ def ranked(layout: Layout, situation: Situation) -> list[str]:
     return _ranked(layout, situation, choices.setting())
 
 
-def _schedule(layout: Layout, call: Call) -> Schedule:
-    return layout.schedules[call.schedule or ranked(layout, situation_of(call))[0]]
-
-
 def forward(layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
-    return _schedule(layout, call).forward(layout, call, workspace)
+    return layout.schedules[call.schedule].forward(layout, call, workspace)
 
 
 def backward(layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]) -> Maybe:
-    return _schedule(layout, call).backward(layout, call, workspace, grads, needs)
+    return layout.schedules[call.schedule].backward(layout, call, workspace, grads, needs)

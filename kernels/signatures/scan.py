@@ -91,7 +91,8 @@ class Call(NamedTuple):
     format: int = 0  # of the weights, if they are frozen
     bfloat16_products: bool = False  # whether a CPU that has them may round its larger products' operands
     operand: torch.dtype = torch.float32  # to which a GPU may round the operands of products
-    schedule: str = ""  # on a GPU; by default the one that is usually best
+    schedule: str = ""  # on a GPU. This and the precision are chosen before forward, and hold for backward
+    precision: str = ""  # as in `Situation`
 
 
 def empty_outputs(layout: Layout, call: Call) -> list[Tensor]:

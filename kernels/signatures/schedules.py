@@ -64,6 +64,7 @@ class Launch(NamedTuple):
     tiles: int
     warps: int
     stages: int
+    fuses: bool  # multiplications with additions
     any_order: bool  # whether its steps are independent, so that groups of them can run at once
 
 

@@ -29,6 +29,13 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def to_tf32(x: tl.tensor) -> tl.tensor:
+    """To the nearest. Tensor cores would drop the last bits, and so shrink a state a little at every step."""
+    rounded = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(x == x, rounded.to(tl.float32, bitcast=True), x)
+
+
+@triton.jit
 def load(array: tl.tensor, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """In float32, and zero where the mask is false or the array is None."""
     if array is None:

@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from rnnlg_cuda.kernels.triton.functions import sigmoid, tanh
+from rnnlg_cuda.kernels.triton.functions import sigmoid, tanh, to_tf32
 
-__all__ = ["libdevice", "sigmoid", "tanh"]
+__all__ = ["libdevice", "sigmoid", "tanh", "to_tf32"]
 
 
 @triton.jit

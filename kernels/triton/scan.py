@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.gpu import on_card
-from rnnlg_cuda.kernels.gpu.situations import situation_of
 from rnnlg_cuda.kernels.signatures.scan import ROW, SHARED, TOKEN, Call, Layout, carried, empty_outputs
 from rnnlg_cuda.kernels.signatures.schedules import Column, Launch, Maybe, Multiply, Pass, Situation, Steps
 from rnnlg_cuda.kernels.triton import generated, stepping
 
+ROWS_A_GRAPH = 32  # a grid has a multiple of these, so that batches of many sizes share their graphs
 PROGRAMS = 2048  # that fill a large card
 MOST_SUMMED, MOST_SUMMED_BY_GROUPS = 2**28, 2**24  # floats. Each row adds up its own gradient of a table
 INFERENCE, FORWARD, BACKWARD = PASSES = "inference", "forward", "backward"
@@ -40,7 +40,7 @@ def _launch(source: str, launch: Launch, B: int, groups: int, *arguments: Any) -
         "num_warps": launch.warps,
         "num_stages": launch.stages,
         "maxnreg": 255,
-        "enable_fp_fusion": True,
+        "enable_fp_fusion": launch.fuses,
     }
     generated.launch(source, launch.name, grid, arguments, options)
 
@@ -127,11 +127,12 @@ class _Run:
     def _steps(self, work: Steps) -> None:
         """Step -1 only does the part of step 0 that ends the step before."""
         source, arguments = self.one.source, self._arguments(work.begin, 1)
+        rows = self.B + -self.B % ROWS_A_GRAPH
         stepped = stepping.Stepped(
-            (source, self.B),
+            (source, rows),
             len(work.begin.parameters),
             lambda table: _launch(source, work.begin, 1, 1, table, *arguments),
-            partial(_step, source, work, self.B),
+            partial(_step, source, work, rows),
         )
         stepping.run(stepped, self.call.T + 1, self.call.state[0].device)
 
@@ -169,7 +170,7 @@ class Generated:
             yield f"  Source: {generated.written(one.source)}"
 
     def forward(self, layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
-        precision = situation_of(call).precision
+        precision = call.precision
         one = self.emit(INFERENCE if workspace is None else FORWARD, precision)
         state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)
         run = _Run(one, layout, call, False, workspace)
@@ -181,8 +182,8 @@ class Generated:
     def backward(
         self, layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]
     ) -> Maybe:
-        precision, tokens = situation_of(call).precision, call.T * call.state[0].shape[0]
-        run = _Run(self.emit(BACKWARD, precision), layout, call, True, workspace)
+        precision, tokens = call.precision, call.T * call.state[0].shape[0]
+        run = _Run(self.emit(BACKWARD, precision), layout, call, True, _aligned(workspace))
         pairs = zip(grads, layout.outputs, strict=False)
         outputs = [workspace.new_zeros(tokens, width) if d is None else d for d, width in pairs]
         last = grads[len(outputs) :]

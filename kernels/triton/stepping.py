@@ -5,18 +5,21 @@ find the call's tensors and sizes in the table. Its first entry counts the steps
 One set of graphs thus serves any T and any tensors, with nothing copied.
 """
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.gpu import choices, trials
 
+SWITCH = "RNNLG_STEP_GRAPHS"
 CHUNKS = (32, 8, 2, 1)  # steps in a graph
 MOST_KEPT = 128  # sets of graphs
 
@@ -42,36 +45,38 @@ def stream_for_graphs(device: torch.device) -> int | None:
     """None within the caller's own graph, or its warm-up, which needs none of ours."""
     if device.type != "cuda" or trials.capturing(device) or choices.in_a_graph():
         return None
-    return torch.cuda.current_stream(device).cuda_stream
+    return None if os.environ.get(SWITCH) == "0" else torch.cuda.current_stream(device).cuda_stream
 
 
-@cache
-def _side(device: torch.device) -> torch.cuda.Stream:
-    """The default stream cannot be captured. Nothing ever runs on this one."""
-    return torch.cuda.Stream(device, priority=-1)
+def capture(work: Callable[[], object], device: torch.device, stream: int) -> Callable[[], object]:
+    """For replay on `stream`. CuPy captures, since PyTorch would also take over the card's random generator,
+    and a draw in another thread would then fail. The work must allocate nothing."""
+    import cupy
 
-
-def capture(work: Callable[[], object], device: torch.device) -> Callable[[], object]:
-    with torch.cuda.stream(_side(device)):
-        return trials.recorded(work).replay
+    cupy.cuda.runtime.setDevice(device.index)
+    side = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
+    with torch.cuda.stream(torch.cuda.ExternalStream(side.ptr, device)):
+        side.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+        try:
+            work()
+        finally:
+            graph = side.end_capture()
+    return partial(graph.launch, launch.cupy_stream(device.index, stream))
 
 
 def _new_table(work: Stepped, device: torch.device) -> Tensor:
     return torch.empty(work.entries, dtype=torch.int64, device=device)
 
 
-def _chunk(work: Stepped, table: Tensor, steps: int) -> Callable[[], object]:
-    def launches() -> None:
-        for offset in range(steps):
-            work.step(table, offset)
-        table[:1].add_(steps)
-
-    return trials.in_new_thread(lambda: capture(launches, table.device), table.device)
+def _chunk(work: Stepped, table: Tensor, steps: int) -> None:
+    for offset in range(steps):
+        work.step(table, offset)
+    table[:1].add_(steps)
 
 
-def _replayed(work: Stepped, key: Hashable, steps: int, device: torch.device) -> bool:
+def _replayed(work: Stepped, steps: int, device: torch.device, stream: int) -> bool:
     """Not at the first call, which compiles and loads the kernels: a capture can do neither."""
-    if key not in _kept:
+    if (key := (work.key, device, stream)) not in _kept:
         _kept[key] = None
         if len(_kept) > MOST_KEPT:
             _kept.popitem(last=False)
@@ -79,15 +84,20 @@ def _replayed(work: Stepped, key: Hashable, steps: int, device: torch.device) ->
     _kept.move_to_end(key)
     # Another thread has neither the caller's inference mode nor its memory pool, which the table outlives.
     graphs = _kept[key] = _kept[key] or _Graphs(
-        trials.in_new_thread(lambda: _new_table(work, device), device)
+        trials.in_new_thread(partial(_new_table, work, device), device)
     )
-    work.begin(graphs.table)
+    chunks = []
     for size in CHUNKS:
         times, steps = divmod(steps, size)
-        if times and size not in graphs.replays:
-            graphs.replays[size] = _chunk(work, graphs.table, size)
-        for _ in range(times):
-            graphs.replays[size]()
+        chunks += [size] * times
+    try:
+        for size in sorted(set(chunks) - graphs.replays.keys(), reverse=True):
+            graphs.replays[size] = capture(partial(_chunk, work, graphs.table, size), device, stream)
+    except RuntimeError:  # another thread has waited for the whole card meanwhile. Nothing has run yet
+        return False
+    work.begin(graphs.table)
+    for size in chunks:
+        graphs.replays[size]()
     return True
 
 
@@ -95,7 +105,7 @@ def run(work: Stepped, steps: int, device: torch.device) -> None:
     """The device must be the current one."""
     if (stream := stream_for_graphs(device)) is not None:
         with _lock:
-            if _replayed(work, (work.key, device, stream), steps, device):
+            if _replayed(work, steps, device, stream):
                 return
     table = _new_table(work, device)
     work.begin(table)

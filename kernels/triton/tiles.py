@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cuda import launch
-from rnnlg_cuda.kernels.triton.functions import load, options
+from rnnlg_cuda.kernels.triton.functions import load, options, to_tf32
 
 ROWS = tl.constexpr(32)
 COLUMNS = tl.constexpr(16)
@@ -79,6 +79,8 @@ def product(
     for first in range(0, tl.max(wanted.to(tl.int32)) * K, DEPTH):
         a = tl.load(left, wanted & (first + k[None, :] < K), other=0.0).to(operand)
         b = tl.load(right, present & (first + k[:, None] < K), other=0.0)
+        if PRECISION == "tf32" and operand == tl.float32:
+            a, b = to_tf32(a), to_tf32(b)
         total = tl.dot(a, b, total, input_precision=PRECISION)
         left, right = left + DEPTH, right + DEPTH * STRIDE
     return total

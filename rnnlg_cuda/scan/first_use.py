@@ -17,6 +17,7 @@ from rnnlg_cuda.scan.kernel import Kernel
 from rnnlg_cuda.scan.sizes import Values
 
 LENGTHS = 3, 2, 3, 1  # of the case's rows
+STEPPED_ROWS = 33  # two tiles of a product's
 LIMITS = {"ieee": 2e-3, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 6e-2}
 
 
@@ -39,9 +40,12 @@ def _corner(kernel: Kernel, call: Call) -> Call | None:
     longest, rows = real.topk(min(len(LENGTHS), int(real.count_nonzero())))
     if not len(rows):
         return None
+    copies = -(-STEPPED_ROWS // len(rows)) if call.schedule == "stepped" else 1
+    lengths = real.new_tensor(LENGTHS[: len(rows)] * copies)
+    longest, rows = longest.repeat(copies), rows.repeat(copies)
     steps = torch.arange(max(LENGTHS), device=device)[:, None] % longest
     # Tensor cores then round nothing in a product with spikes, where a small error would become a spike.
-    rounds = situation_of(call).precision != "ieee"
+    rounds = call.precision != "ieee"
 
     def cut(kind: int, tensor: Tensor) -> Tensor:
         if kind in (WEIGHT, STATE) and rounds and tensor.is_floating_point():
@@ -52,7 +56,6 @@ def _corner(kernel: Kernel, call: Call) -> Call | None:
 
     inputs = [cut(x.kind, t) for x, t in zip(kernel.plan.inputs, call.inputs, strict=True)]
     resets = None if call.resets is None else cut(TOKEN, call.resets)[..., 0]
-    lengths = real.new_tensor(LENGTHS[: len(rows)])
     state = [cut(STATE, s) for s in call.state]
     return call._replace(T=len(steps), lengths=lengths, resets=resets, state=state, inputs=inputs)
 
@@ -87,10 +90,11 @@ def _comparisons(kernel: Kernel, real: Call, sizes: Values) -> Iterator[Comparis
             grad.zero_()
 
     size = launcher.workspace_size(layout, call.T, len(call.state[0]))
-    workspace = torch.full((size,), torch.nan, device=call.state[0].device)
-    found = launcher.forward(layout, call, workspace)
-    seeds = [grad.to(y) for grad, y in zip(grads, found, strict=True)]
-    found += launcher.backward(layout, call, workspace, seeds, layout.learnt)
+    for _ in range(2 if call.schedule == "stepped" else 1):  # whose second call replays graphs
+        workspace = torch.full((size,), torch.nan, device=call.state[0].device)
+        found = launcher.forward(layout, call, workspace)
+        seeds = [grad.to(y) for grad, y in zip(grads, found, strict=True)]
+        found += launcher.backward(layout, call, workspace, seeds, layout.learnt)
     for i, x in enumerate(kernel.plan.inputs, len(expected) + len(call.state)):
         last = len(found) - 1 - kernel.plan.inputs[::-1].index(x)
         if i != last and found[i] is not None:  # the twin reads a weight that is passed twice only once
@@ -103,8 +107,6 @@ def _comparisons(kernel: Kernel, real: Call, sizes: Values) -> Iterator[Comparis
     for number, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         if theirs is not None and number not in ignored:
             ours = torch.zeros_like(theirs) if ours is None else ours.cpu().view(theirs.shape)
-            name, finite = (
-                "a gradient" if len(expected) <= number < len(wanted) - len(expected) else "a result",
-                theirs.isfinite(),
-            )
+            is_a_gradient, finite = len(expected) <= number < len(wanted) - len(expected), theirs.isfinite()
+            name = "a gradient" if is_a_gradient else "a result"
             yield Comparison(name, ours[finite], theirs[finite].double())

@@ -137,7 +137,7 @@ if interpreter.ACTIVE:
     def test_graphs_of_steps_serve_other_tensors_and_lengths(interpreted, monkeypatch):
         captures = []
 
-        def capture(work, device):
+        def capture(work, device, stream):
             """Like a real one, it runs nothing, and keeps each launch's arguments."""
             recorded = []
             with (

@@ -22,7 +22,7 @@ if SWEEP:  # a cell with no product on its state is tiled under either
 
 @contextmanager
 def interpreting(schedule):
-    """Triton alone. The interpreter's tf32 is exact, and `grouped` needs tensor cores."""
+    """Triton alone. `grouped` needs tensor cores, so it gets a tf32 that rounds nothing."""
     matmul = torch.backends.cuda.matmul
     previous, matmul.fp32_precision = matmul.fp32_precision, "tf32" if schedule == "grouped" else "ieee"
     try:
@@ -30,6 +30,7 @@ def interpreting(schedule):
             backends.activate("interpreted") as active,
             backends.pinned(schedule),
             mock.patch.object(Rows, "rank", lambda *_: None),
+            mock.patch("rnnlg_cuda.kernels.triton.operations.to_tf32", lambda x: x),
         ):
             yield active
     finally:

@@ -184,7 +184,11 @@ class Emitter:
         self.lines += [f"def {name}({', '.join(parameters)}):", *_indented(body)]
         stages = 4 if kernel.products and kernel.kind == ONE_STEP else 1
         tiles, any_order = math.prod(kernel.tiles), kernel.kind == ANY_ORDER
-        return Launch(name, parameters, kernel.rows, tiles, _warps(kernel), stages, any_order)
+        # Fused, `a * b - max(a * b)` is not 0 at the maximum, and a softmax can overflow. Only a product
+        # without tensor cores needs it.
+        has_max = any(store.how == "max" for nest in kernel.nests for store in nest.stores)
+        fuses = bool(kernel.products) and self.precision == "ieee" and not has_max
+        return Launch(name, parameters, kernel.rows, tiles, _warps(kernel), stages, fuses, any_order)
 
     def _name(self) -> str:
         self.count += 1

@@ -435,6 +435,7 @@ class Program:
         )
         self.keys.setdefault(row.array, set()).add(None)
         self._order(row.array, "load")
+        self.bytes_loaded += 4 * math.prod(tile.shape(sorted(value.loops)))
         return self.code.let(
             f"tl.load({pointers}, {mask} & ({at} >= 0) & ({at} < {sizes.text(length)}), other=0)"
         )

@@ -23,6 +23,7 @@ def _piece(x: Node, start: int) -> Address:
 def _dot(left: str, right: str, total: str, precision: str) -> str:
     if BYTES[precision] == 2:
         return f"{total} = tl.dot({left}.to(tl.{precision}), {right}, {total})"
+    left = f"op.to_tf32({left})" if precision == "tf32" else left
     return f'{total} = tl.dot({left}, {right}, {total}, input_precision="{precision}")'
 
 
@@ -35,7 +36,8 @@ def _weights(number: int, x: Node, precision: str, k: str, n: str, masks: Sequen
     pointers = f"weight{number} + " + (
         f"({k}) * {columns} + ({n})" if is_by_depth else f"({k}) + ({n}) * {depth}"
     )
-    return f"tl.load({pointers}, {' & '.join(masks)}, other=0)" if masks else f"tl.load({pointers})"
+    loaded = f"tl.load({pointers}, {' & '.join(masks)}, other=0)" if masks else f"tl.load({pointers})"
+    return f"op.to_tf32({loaded})" if precision == "tf32" else loaded
 
 
 def _keep(program: Program, tile: Tile, x: Node, start: int, total: str) -> None:

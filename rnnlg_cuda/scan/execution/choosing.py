@@ -84,7 +84,7 @@ class _Trials:
                     results: Sequence[Tensor] = self._loop.run(tensors, self.numbers, self.sizes, self.T)
             else:
                 call = kernel.call(tensors, self.numbers, self.sizes, Order(self.T), None, self.call.operand)
-                results = kernel(call._replace(schedule=name), self.sizes)
+                results = kernel(call._replace(schedule=name, precision=self.call.precision), self.sizes)
         if ends := [y for y in results if y.requires_grad]:
             learnt = [t for t in tensors if t.requires_grad]
             torch.autograd.grad(ends, learnt, [y.detach() for y in ends], allow_unused=True)
@@ -120,8 +120,10 @@ def _checked(kernel: Kernel, call: Call, sizes: Values, names: Sequence[str], co
 
 
 def usual(kernel: Kernel, call: Call, sizes: Values) -> Call | str:
-    """With nothing timed, so that a backward which asks again gets the same."""
-    names = _checked(kernel, call, sizes, ranked(kernel.layout(sizes), situation_of(call)), 1)
+    """As `scheduled`, with nothing timed."""
+    situation = situation_of(call)
+    call = call._replace(precision=situation.precision)
+    names = _checked(kernel, call, sizes, ranked(kernel.layout(sizes), situation), 1)
     return names if isinstance(names, str) else call._replace(schedule=names[0])
 
 
@@ -132,6 +134,7 @@ def scheduled(
     if choices.setting() != "timed" or torch.are_deterministic_algorithms_enabled():
         return usual(kernel, call, sizes)
     layout, situation, device = kernel.layout(sizes), situation_of(call), call.state[0].device
+    call = call._replace(precision=situation.precision)
     names = _checked(kernel, call, sizes, ranked(layout, situation), MOST_TIMED)
     if isinstance(names, str):
         return names

@@ -20,6 +20,7 @@ from rnnlg_cuda.scan.sizes import SYMBOLS, Values
 
 Sizes = Sequence[int]
 _kernels: dict[str, Kernel] = {}
+_schedules: dict[Any, tuple[str, str]] = {}  # each with its precision
 CALL = "str handle, SymInt[] sizes, SymInt T, bool reverse, Tensor? lengths, Tensor? resets, Tensor[] tensors"
 
 
@@ -37,10 +38,15 @@ def _kernel_and_operand(handle: str) -> tuple[Kernel, torch.dtype]:
 
 
 def _scheduled(kernel: Kernel, call: Call, sizes: Values) -> Call:
-    chosen = choosing.usual(kernel, call, sizes) if kernel.on_gpu else call
-    if isinstance(chosen, str):
-        raise BackendError(f"a compiled graph cannot go on, because {chosen}; use use_backend('eager')")
-    return chosen
+    """The first choice stays, since a backward has to read the workspace as its forward wrote it."""
+    if not kernel.on_gpu:
+        return call
+    key = kernel.layout(sizes), call.operand, call.state[0].shape[0], call.state[0].device
+    if key not in _schedules:
+        if isinstance(chosen := choosing.usual(kernel, call, sizes), str):
+            raise BackendError(f"a compiled graph cannot go on, because {chosen}; use use_backend('eager')")
+        _schedules[key] = chosen.schedule, chosen.precision
+    return call._replace(schedule=_schedules[key][0], precision=_schedules[key][1])
 
 
 def _opened(

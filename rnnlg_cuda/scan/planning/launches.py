@@ -24,6 +24,7 @@ from rnnlg_cuda.scan.sizes import SOURCES, Shape, evaluate
 ANY_ORDER, ALL_STEPS, ONE_STEP = "any order", "all steps", "one step"
 VECTOR_TILE, MATRIX_TILE, NARROWEST = 128, 1024, 16  # in elements. 16 floats are two sectors of memory
 GROUP, PRODUCT_ROWS = 16, 32  # rows in a tile, with resident weights and with streamed ones
+MOST_TILES = 65_535  # along a grid's second axis
 USUAL_SOURCES = dict.fromkeys(SOURCES, 64)  # only to size tiles
 
 
@@ -71,6 +72,8 @@ def _blocks(sizes: Shape, nests: Sequence[Nest]) -> Shape:
         is_innermost = any(store.address.strides[axis] == 1 for nest in nests for store in nest.stores)
         least = NARROWEST if is_innermost else 1
         while blocks[axis] > least and max(elements(nest, tuple(blocks)) for nest in nests) > target:
+            if 2 * math.prod(Kernel("", [], sizes, tuple(blocks)).tiles) > MOST_TILES:
+                break
             blocks[axis] //= 2
     return tuple(blocks)
 

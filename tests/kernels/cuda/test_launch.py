@@ -57,8 +57,8 @@ def test_weights_in_a_flat_buffer_are_aligned_for_vector_loads():
 def test_cupy_gets_torchs_stream_and_the_kernels_geometry(arguments, monkeypatch):
     """With CuPy's real `from_external`, which is as far as CuPy goes without a driver."""
     cupy = pytest.importorskip("cupy", reason="needs CuPy (the gpu-checks extra)")
-    assert launch._stream.__wrapped__(0, 0).ptr == 0
-    assert launch._stream.__wrapped__(0, 0x1234).ptr == 0x1234
+    assert launch.cupy_stream.__wrapped__(0, 0).ptr == 0
+    assert launch.cupy_stream.__wrapped__(0, 0x1234).ptr == 0x1234
 
     calls = mock.MagicMock()
     compiled = calls.RawKernel.return_value = mock.create_autospec(cupy.RawKernel, instance=True)
@@ -67,7 +67,7 @@ def test_cupy_gets_torchs_stream_and_the_kernels_geometry(arguments, monkeypatch
     monkeypatch.setattr(cupy.cuda.runtime, "setDevice", calls.bind_context)
     monkeypatch.setattr(gpu, "card_problem", lambda index: None)
     monkeypatch.setattr(launch, "_compiled", launch._compiled.__wrapped__)
-    monkeypatch.setattr(launch, "_stream", calls.stream)
+    monkeypatch.setattr(launch, "cupy_stream", calls.stream)
     monkeypatch.setattr(launch, "shared_limit", lambda device: 1000)
     monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(calls.device(index)))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda index: SimpleNamespace(cuda_stream=0x1234))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rnnlg_cuda.kernels.cuda.scan import Rows
+from rnnlg_cuda.kernels.signatures.scan import KEPT
 from rnnlg_cuda.kernels.signatures.schedules import Pass, Schedule, Situation
 from rnnlg_cuda.kernels.triton.scan import BACKWARD, INFERENCE, Generated
 from rnnlg_cuda.scan.emitters import cuda
@@ -13,7 +14,8 @@ from rnnlg_cuda.scan.planning.launches import Cutting, Kernel, Phase
 from rnnlg_cuda.scan.planning.plan import Plan
 from rnnlg_cuda.scan.sizes import varies
 
-MOST_RESIDENT_BYTES = 2**17  # Triton holds them in registers, of which these are half
+MOST_RESIDENT_BYTES = 2**17  # of weights, which Triton holds in shared memory
+MOST_RESIDENT_FLOATS = 1024  # that a row keeps for backward, or has in a nest. 16 rows of more would spill
 
 
 def _emit(plan: Plan, cut: Callable[[Cutting], list[Phase]], name: str, precision: str) -> Pass:
@@ -33,12 +35,12 @@ def tiled(plan: Plan) -> Schedule | None:
 
 def grouped(plan: Plan) -> Schedule | None:
     """Not where each row has sources or a matrix of its own, since 16 rows would then wait for each other."""
-    if not _has_recurrent_products(plan):
+    if not _has_recurrent_products(plan) or plan.widths[KEPT][0] > MOST_RESIDENT_FLOATS:
         return None
     held = 0
     for cutting in (Cutting(plan, False), Cutting(plan, True)):
         for kernel in [phase for phase in cutting.grouped() if isinstance(phase, Kernel) and phase.products]:
-            if any(varies(nest.size) or nest.size > 1024 for nest in kernel.nests):
+            if any(varies(nest.size) or nest.size > MOST_RESIDENT_FLOATS for nest in kernel.nests):
                 return None
             held = max(
                 held, sum(resident_elements(cutting.product(n), kernel.nests) for n in kernel.products)

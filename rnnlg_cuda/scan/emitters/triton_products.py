@@ -51,7 +51,8 @@ def streamed(program: Program, number: int, x: Node, precision: str) -> None:
     depth = 16
     if precision != "ieee" and K % 8 == 0 and x.size % 8 == 0:  # deep slices spill without vector loads
         row_bytes = 4 * kernel.rows + BYTES[precision] * kernel.blocks[0] * len(starts)
-        depth = max(min(padded(SLICE_BYTES // row_bytes + 1) // 2, padded(K) // 2), 16)
+        room = SLICE_BYTES // 2 if precision == "tf32" else SLICE_BYTES  # whose rounding takes registers
+        depth = max(min(padded(room // row_bytes + 1) // 2, padded(K) // 2), 16)
     totals = [code.let(f"tl.zeros({tile.shape([0])}, tl.float32)", "s") for _ in starts]
     rows, first = code.let(program.memory.base(x.args[0], program.step)[0], "p"), code.name("j")
     program.loaded.add(x.args[0])

@@ -90,7 +90,7 @@ def run(step: Sequence[Bound], x: Tensor, reverse: bool, backward: bool) -> None
     options = [{key: value for key, value in one.settings.items() if key.islower()} for one in step]
 
     def begin(table: Tensor) -> None:
-        generated.launch(source, "begin", (1,), (table, *values), {"num_warps": 1})
+        generated.launch(source, "begin", (1,), (table, *values), {"num_warps": 1, "enable_fp_fusion": False})
 
     def launches(table: Tensor, offset: int) -> None:
         for one, own in zip(step, options, strict=True):

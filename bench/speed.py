@@ -29,6 +29,7 @@ SUITES = (
 FURTHER = (
     "brief",
     "drop_in",
+    "exported",
     "feedback",
     "generation",
     "generators",

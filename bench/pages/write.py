@@ -4,6 +4,7 @@ from pathlib import Path
 from string import Template
 
 from bench.pages import (
+    export_tables,
     figures,
     generation_tables,
     kind_tables,
@@ -70,6 +71,7 @@ def write_all(results: Path, docs: Path) -> None:
         **others,
     )
     _write("generation-timings.md", docs, **generation_tables.all_tables(results))
+    _write("export.md", docs, **export_tables.all_tables(results))
     _write("cell-timings.md", docs, **scan_tables.all_tables(results))
     quality, adaptation, text = (read_json(results / f"{n}.json") for n in ("quality", "adaptation", "texts"))
     facts = read_json(results / "facts.json")["results"]

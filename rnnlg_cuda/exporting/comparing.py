@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.errors import ExportError
 from rnnlg_cuda.exporting.draws import drawing_as_exported
 from rnnlg_cuda.exporting.example import Example
 from rnnlg_cuda.exporting.library import Stream
@@ -27,6 +28,8 @@ def difference(example: Example, stream: Stream) -> float:
     model, random = stream.model, torch.Generator().manual_seed(0)
     shorter = model.sizes | {s: (each.least + each.most) // 2 for s, each in model.lengths.items()}
     settings = [model.sizes] if shorter == model.sizes else [model.sizes, shorter]
+    if any(_error(held, first.flatten()) for held, first in zip(stream.state(), model.first, strict=True)):
+        return math.inf
     with use_backend("eager"):
         return max(sorted(_errors(example, stream, sizes, random))[-1 - EXCUSED] for sizes in settings)
 
@@ -65,6 +68,7 @@ def _errors(example: Example, stream: Stream, sizes: Values, random: torch.Gener
     """One for each step. Where the cell raises, the step must fail."""
     model, lengths = stream.model, [sizes[symbol] for symbol in stream.model.lengths]
     state = _parts(example.state, trees.tensors_in(example.state), model.state, sizes)
+    failures = []
     stream.call("reset")
     for turn in range(STEPS):
         xs, others = (
@@ -83,8 +87,9 @@ def _errors(example: Example, stream: Stream, sizes: Values, random: torch.Gener
         status, outputs = stream.step(xs)
         try:
             with draws:
-                output, new, returned = example._replace(x=x, state=state, context=context).step()
-        except Exception:  # the cell's own, of any kind
+                output, new, returned = example.step(x, state, context)
+        except Exception as error:  # the cell's own, of any kind
+            failures.append(error)
             yield math.inf if status == Status.OK else 0
         else:
             ports, flats = [*model.outputs, *model.state], [*outputs, *stream.state()]
@@ -97,3 +102,6 @@ def _errors(example: Example, stream: Stream, sizes: Values, random: torch.Gener
         tensors = trees.tensors_in(trees.matched(example.state, state))
         for port, flat, tensor in zip(model.state, stream.state(), tensors, strict=True):
             _held(model, port, flat, sizes).copy_(as_floats(tensor))
+    if len(failures) == STEPS and sizes == model.sizes:
+        cause = f"{type(failures[0]).__name__}: {failures[0]}"
+        raise ExportError(f"the cell fails on its example, with {cause}") from failures[0]

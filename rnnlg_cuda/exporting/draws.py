@@ -47,7 +47,9 @@ class _Replaying(TorchDispatchMode):
             shape = torch.broadcast_shapes(*(t.shape for t in tensors))
         else:
             shape = next(arg for arg in args if isinstance(arg, list))
-        share = args[1] if kind == "bernoulli" else None
+        share = None
+        if kind == "bernoulli":
+            share = args[1] if len(args) > 1 else 0.5  # the dispatcher leaves out a default
         found = finish(self.drawn[kind, tuple(shape), share].pop(0), *args)
         if name.endswith("_"):
             return args[0].copy_(found)

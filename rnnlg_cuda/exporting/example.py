@@ -1,6 +1,7 @@
 """A cell with its example arguments, checked, and in the form that the tracer expects."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -19,9 +20,10 @@ class Example(NamedTuple):
     context: tuple[Any, ...]
     emit: loop.Emit
 
-    def step(self) -> tuple[Any, list[Any], Any]:
-        """As `loop.split`."""
-        return loop.split(self.cell(self.x, self.state, *self.context), self.state, self.emit)
+    def step(self, x: Any, state: Any, context: Any) -> tuple[Any, list[Any], Any]:
+        """As `loop.split`, in the order of the first state's keys."""
+        like = trees.ordered_like(state, self.state)
+        return loop.split(self.cell(x, state, *context), like, self.emit)
 
 
 class _OneStep:
@@ -103,6 +105,7 @@ class Lifted:
 
     def __init__(self, example: Example) -> None:
         self.cell, self.emit = example.cell, example.emit
+        self.key_order = trees.rebuilt(example.state, repeat(None))  # a later state may have another
         self.axes = length_axes(example.context)
         self.is_complex = [t.is_complex() for t in trees.tensors_in(example.context)]
 
@@ -123,7 +126,8 @@ class Lifted:
         ):
             own = lifted[0, 0] if axis is None else lifted[0].squeeze(-1).unsqueeze(1 - axis)
             tensors.append(torch.view_as_complex(own) if is_complex else own)
-        state = _mapped(_its_row, state)
-        result = self.cell(_mapped(_its_row, x), state, *trees.with_tensors(context, iter(tensors)))
-        output, _, returned = loop.split(result, state, self.emit)
+        old = _mapped(_its_row, trees.ordered_like(state, self.key_order))
+        others = trees.with_tensors(context, iter(tensors))
+        result = self.cell(_mapped(_its_row, x), trees.ordered_like(old, state), *others)
+        output, _, returned = loop.split(result, old, self.emit)
         return _mapped(_with_a_row, output), _mapped(_with_a_row, returned)

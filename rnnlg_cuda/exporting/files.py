@@ -65,9 +65,9 @@ def export(
             cause = str(refusal).replace("To fuse it", "To export it")
             raise ExportError(f"{title} cannot be exported, because {cause}") from None
         difference = _compared(given, model, made, name, weights == "int8")
-    if getattr(cell, "training", False) and any(draw.kind == "bernoulli" for draw in model.draws):
+    if getattr(cell, "training", True) and any(draw.kind == "bernoulli" for draw in model.draws):
         warnings.warn(
-            "the cell is in training mode, so its dropout is exported too; call eval() first", stacklevel=2
+            "the cell has dropout, which is exported too; to leave it out, call eval() first", stacklevel=2
         )
     _write({header: made.header, source: made.source})
     return Exported(source, header, difference)

@@ -86,8 +86,10 @@ class Folding:
         return g.broadcast(g.node("constant", detail=repr(tensor.item() * 1), dtype=x.dtype), x.shape)
 
     def simplified(self, x: Node, args: list[Node]) -> Node:
-        if x.op in ("detach", "custom") or (x.op == "where" and args[1] is args[2]):
-            return args[x.op == "where"]
+        if x.op in ("detach", "custom"):
+            return args[0]
+        if x.op == "where" and args[1] is args[2]:  # they differed only in their gradients
+            return args[1]
         if x.op == "product":
             rows = g.reshape(args[0], (1, args[0].size))
             return g.reshape(self.product(rows, self.known[args[1]]), x.shape)

@@ -9,7 +9,7 @@ from rnnlg_cuda.scan.sizes import Shape
 
 MARK = "/* Made by rnnlg_cuda.export, which replaces this file when it runs again. */"
 MEANINGS = {
-    Status.OK: "",
+    Status.OK: "it succeeded",
     Status.BAD_INDEX: "an index, such as a token, is out of range",
     Status.DIVISION_BY_ZERO: "of integers",
     Status.FAILED_CHECK: "the cell's own assertion, or torch's, as on probabilities",
@@ -31,6 +31,10 @@ def signatures(model: Model, name: str) -> dict[str, str]:
         "step": ("int", tensors),
         "steps": ("int", [*tensors, "size_t count"]),
     }
+    if not model.draws:
+        del functions["seed"]
+    if not model.context:
+        del functions["context"]
     return {
         function: f"{result} {name}_{function}({', '.join([f'{name}_state *state', *arguments])})"
         for function, (result, arguments) in functions.items()
@@ -59,7 +63,8 @@ def _members(model: Model, fields: Sequence[Field]) -> list[str]:
     notes["steps"] = "taken since the last reset"
     lines = ["/* The cell's state, numbered in its own order. You may read and write these between steps. */"]
     for number, (name, dtype, count) in enumerate(fields):
-        lines += ["/* The rest is private. */"] * (number == len(notes))
+        if number == len(notes):
+            lines.append("/* The rest is private. */")
         member = f"{C_TYPES[dtype]} {name}{'' if count is None else f'[{count}]'};"
         lines.append(f"{member} /* {notes[name]} */" if name in notes else member)
     return lines
@@ -68,7 +73,7 @@ def _members(model: Model, fields: Sequence[Field]) -> list[str]:
 def text(model: Model, name: str, fields: Sequence[Field]) -> str:
     upper, tensors = name.upper(), [*model.xs, *model.outputs]
     ranges = "".join(f" {each.name} is from {each.least} to {each.most}." for each in model.lengths.values())
-    room = " Each has the room and the layout of the greatest length." * bool(model.lengths)
+    room = " Each has the room and the layout of the greatest length." if model.lengths else ""
     functions = {
         "reset": "Call this first. It sets the first state, and forgets any seed and context.",
         "seed": "Starts the random numbers again. The same seed gives the same ones on every machine.",
@@ -79,7 +84,6 @@ def text(model: Model, name: str, fields: Sequence[Field]) -> str:
         "steps": "Takes `count` steps, whose values follow one another in each array. It stops at one that "
         "fails.",
     }
-    absent = ["seed"] * (not model.draws) + ["context"] * (not model.context)
     parts = [
         [MARK, f"#ifndef RNNLG_{name}_H", f"#define RNNLG_{name}_H"],
         [f"#include <{file}.h>" for file in ("stdbool", "stddef", "stdint")],
@@ -93,7 +97,7 @@ def text(model: Model, name: str, fields: Sequence[Field]) -> str:
             "/* What the functions return. */",
             "enum {",
             *(
-                f"  {upper}_{status.name} = {status.value}," + f" /* {words} */" * bool(words)
+                f"  {upper}_{status.name} = {status.value}, /* {words} */"
                 for status, words in MEANINGS.items()
             ),
             "};",
@@ -106,7 +110,6 @@ def text(model: Model, name: str, fields: Sequence[Field]) -> str:
         *(
             [*_comment(functions[function]), f"{signature};"]
             for function, signature in signatures(model, name).items()
-            if function not in absent
         ),
         ["#ifdef __cplusplus", "}", "#endif"],
         ["#endif"],

@@ -52,6 +52,10 @@ class Counter(NamedTuple):
     start: float
     following: str  # as C
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.int64 if isinstance(self.start, int) else torch.float64
+
 
 class Draw(NamedTuple):
     node: Node

@@ -73,7 +73,7 @@ def formula(expression: Any, names: Mapping[Any, str]) -> str:
     kind, whole = type(expression).__name__, bool(expression.is_integer)
     if (form := (OF_INTEGERS if whole else OF_FLOATS).get(kind)) is None:
         raise Refusal(f"it applies {kind} to a Python number", "keep that number in a tensor")
-    args = [
-        "(double)" * (not whole and bool(arg.is_integer)) + formula(arg, names) for arg in expression.args
-    ]
+    args = [formula(arg, names) for arg in expression.args]
+    if not whole:
+        args = [f"(double){arg}" for arg in args]
     return form.format(*args) if len(args) == 1 else reduce(form.format, args)

@@ -227,7 +227,7 @@ class _Assembly:
         ]
         own = {symbol: pair for symbol, pair in zip(program.plain, plain, strict=True) if symbol is not None}
         names = {symbol: f"({numbers.literal(value)})" for symbol, value in program.hints.items()}
-        names |= {theirs: sizes.text(ours) for theirs, ours in self.symbols.items()}
+        names |= {theirs: f"({sizes.text(ours)})" for theirs, ours in self.symbols.items()}
         names |= {symbol: f"state->s{place}" for symbol, (place, _) in own.items()}
         return names, [
             Counter(f"s{place}", start, numbers.formula(program.stepping[symbol], names))

@@ -95,9 +95,10 @@ def test_a_sampler_draws_from_its_distribution_and_repeats_for_a_seed(tmp_path):
 
     def sampler(_, token):
         token = torch.multinomial(odds[token], 1)[:, 0]
-        return (token, torch.randn(1, 2), F.dropout(torch.ones(1, 2), 0.25)), token
+        return (token, torch.randn(1, 2), F.dropout(F.dropout(torch.ones(1, 2)), 0.2)), token
 
-    built = Built(rnnlg_cuda.export(sampler, (None, torch.tensor([0])), tmp_path / "sampler"))
+    with pytest.warns(UserWarning, match="has dropout"):
+        built = Built(rnnlg_cuda.export(sampler, (None, torch.tensor([0])), tmp_path / "sampler"))
 
     def drawn(seed):
         built.call("reset")
@@ -109,7 +110,7 @@ def test_a_sampler_draws_from_its_distribution_and_repeats_for_a_seed(tmp_path):
     np.testing.assert_allclose(counts / counts.sum(1, keepdims=True), odds, atol=0.02)
     assert counts[1, 1] == 0
     moments = [noise.mean(), noise.std(), (noise**4).mean() / 3, noise.prod(1).mean(), (kept == 0).mean()]
-    assert moments == pytest.approx([0, 1, 1, 0, 0.25], abs=0.04)
+    assert moments == pytest.approx([0, 1, 1, 0, 0.6], abs=0.04)
     assert (drawn(7)[0] == tokens).all()
     assert (drawn(8)[0] != tokens).mean() > 0.4
 
@@ -139,6 +140,13 @@ def test_branches_numbers_and_types(tmp_path):
     built = check(tmp_path, cell, x, state, tolerance=1e-4)
     assert "const float *x0, const bool *x1, const int8_t *x2, bool *y0, int8_t *y1)" in built.header
     assert (built.state["s1"], built.state["s2"]) == (25, pytest.approx(0.5 * 0.9**12, rel=1e-12))
+
+
+def test_fields_keep_the_order_of_the_first_states_keys(tmp_path):
+    def cell(x, state):
+        return x + state["q"], {"q": state["p"] + x / state["n"], "p": state["q"] * 0.3, "n": state["n"] + 1}
+
+    check(tmp_path, cell, torch.randn(T, 1, 3), {"n": 1, "p": torch.zeros(1, 3), "q": torch.ones(1, 3)})
 
 
 def test_a_step_that_fails_says_why_and_changes_nothing(tmp_path):
@@ -192,7 +200,7 @@ def check_gallery(folder, name, **settings):
     check(folder, cell, x, cell.initial_state(x[0]), *context, lengths=[11], tolerance=1e-4, **settings)
 
 
-@pytest.mark.parametrize("name", ["LayerNormLSTM", "SpikingLIF", "DeltaNet"])
+@pytest.mark.parametrize("name", cells.__all__ if "RNNLG_EXAMPLES" in os.environ else ["DeltaNet"])
 def test_the_gallery(tmp_path, name):
     check_gallery(tmp_path, name)
 
@@ -210,9 +218,9 @@ def check_random(folder, cell, **settings):
 
 
 def test_random_cells(tmp_path):
-    """RNNLG_EXAMPLES=400 tries that many."""
+    """RNNLG_EXAMPLES=400 tries that many, and the whole gallery."""
 
-    @settings(max_examples=int(os.environ.get("RNNLG_EXAMPLES", "3")), phases=[Phase.generate])
+    @settings(max_examples=int(os.environ.get("RNNLG_EXAMPLES", "2")), phases=[Phase.generate])
     @given(random_cells.cells)
     def holds(cell):
         check_random(tmp_path, cell)

@@ -44,6 +44,7 @@ def on_the_context(x, h, sources):
         (by_item, (X, H), r"by_item cannot be exported.*test_files.py:\d+, `return h \+ x.sum\(\).item"),
         (on_the_context, (X, H, torch.ones(1, 4, 2)), r"test_files.py:\d+, `return h \+ torch.fft"),
         (lambda x, s: (s[0] + x if s[1] < 5 else s[0], s[1] + 1), (X, (H, 0)), "branches on a number"),
+        (lambda x, h: h[:, x[0]], (torch.tensor([[0, 2]]), H), "fails on its example, with IndexError"),
         (leaky, (torch.zeros(5, 1, 2), H), "one step of one row"),
         (leaky, (X, torch.zeros(3, 2)), "with one row"),
         (leaky, (X.double(), H.double()), "use float32"),

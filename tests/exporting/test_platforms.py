@@ -108,7 +108,7 @@ def test_webassembly_in_node(program):
     program.assert_same(run(node, "-e", IN_NODE, program.built("clang", *flags)))
 
 
-@pytest.mark.skipif("RNNLG_WINE" not in os.environ, reason="set RNNLG_WINE, since wine is slow to start")
+@pytest.mark.skipif("RNNLG_SLOW_TOOLS" not in os.environ, reason="set RNNLG_SLOW_TOOLS, since wine is slow")
 def test_windows_under_wine(program):
     wine, server = tool("wine"), tool("wineserver")
     made = program.built("x86_64-w64-mingw32-gcc", "-std=c11", "-O2", "-march=native")

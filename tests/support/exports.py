@@ -34,7 +34,7 @@ def dtype_of(kind):
 class Built:
     """It knows only what the header says."""
 
-    def __init__(self, exported, compiler="gcc", flags=("-std=c11", "-O2", "-march=native")):
+    def __init__(self, exported, compiler="gcc", flags=("-std=c11", "-O1", "-march=native")):
         self.name, self.header = exported.source.stem, exported.header.read_text()
         linked = exported.source.with_name(f"{len(list(exported.source.parent.iterdir()))}.so")
         run(tool(compiler), *STRICT, *flags, "-shared", "-fPIC", exported.source, "-o", linked, "-lm")
@@ -83,14 +83,14 @@ def looped(cell, x, state, context):
     """In float64, if the cell is a module. The outputs (T,·), and the last state's leaves."""
     if isinstance(cell, torch.nn.Module):
         cell, (x, state, context) = copy.deepcopy(cell).double(), mapped(widened, (x, state, context))
-    outputs = []
+    outputs, first = [], state
     with torch.no_grad():
         for t in range(len(trees.tensors_in(x)[0])):
             result = cell(mapped(lambda whole, t=t: whole[t], x), state, *context)
             alone = trees.matched(state, result) is not None
             output, state = (trees.tensors_in(result)[0], result) if alone else result
             outputs.append(trees.tensors_in(output))
-    return [torch.stack(steps) for steps in zip(*outputs, strict=True)], trees.leaves(state)
+    return [torch.stack(steps) for steps in zip(*outputs, strict=True)], trees.matched(first, state)
 
 
 def assert_near(found, expected, tolerance=2e-5):

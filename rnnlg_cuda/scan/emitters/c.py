@@ -27,7 +27,9 @@ OF_THE_LIBRARY = {
 def integer(value: int) -> str:
     if abs(value) < 2**31:
         return str(value)
-    return "INT64_MIN" if value == -(2**63) else f"{'-' * (value < 0)}INT64_C({abs(value)})"
+    if value == -(2**63):
+        return "INT64_MIN"
+    return f"INT64_C({value})" if value > 0 else f"-INT64_C({-value})"
 
 
 def real(value: float) -> str:
@@ -36,7 +38,7 @@ def real(value: float) -> str:
         single = np.float32(value)
     if math.isfinite(single):
         return f"{single!s}f"
-    return "NAN" if math.isnan(single) else "-" * (value < 0) + "INFINITY"
+    return {math.inf: "INFINITY", -math.inf: "-INFINITY"}.get(float(single), "NAN")
 
 
 def loops(nest: Nest, names: Mapping[Hashable, str]) -> list[str]:
@@ -109,7 +111,7 @@ class _Loops:
         if self.totalled == self.lanes:
             found = f"in_use({found}, n, {_identity(store)})"
         lines = [f"{total} = {family}_{text.JOINS[store.how]}({total}, {found});"]
-        return lines + [self.store(address, (), total)] * (store.how == "cumsum")
+        return [*lines, self.store(address, (), total)] if store.how == "cumsum" else lines
 
     def result(self, total: str, store: Store) -> str:
         if self.totalled == self.lanes:
@@ -120,13 +122,8 @@ class _Loops:
         if value.op == "load":
             return self.load(value.detail, value.args)
         if value.op == "load_within":
-            row, tap, place, step, shift, length = value.detail
-            terms = [
-                str(shift),
-                *[f"i{tap} * {step}"] * (tap is not None),
-                *[f"i{place}"] * (place is not None),
-            ]
-            return f"splat(within(&{self.element(row, ())}, {' + '.join(terms)}, {sizes.text(length)}))"
+            row, length = self.element(value.detail[0], ()), sizes.text(value.detail[-1])
+            return f"splat(within(&{row}, {text.sheared(value)}, {length}))"
         return self.operation(value) if value.args else self.number(value)
 
     def number(self, value: Value) -> str:
@@ -137,11 +134,9 @@ class _Loops:
         else:
             loop, start = value.detail
             whole = str(start) if loop is None else f"{start} + i{loop}"
-        return (
-            whole
-            if value.dtype == INT
-            else f"int_cast({whole})" + " + counting()" * (self.lanes in value.loops)
-        )
+        if value.dtype == INT:
+            return whole
+        return f"int_cast({whole}) + counting()" if self.lanes in value.loops else f"int_cast({whole})"
 
     def operation(self, value: Value) -> str:
         args, family = [f"v{arg}" for arg in value.args], _family(self.nest.values[value.args[-1]].dtype)
@@ -149,7 +144,8 @@ class _Loops:
             return text.OPERATORS[value.op].format(*args)
         if family == "float" and value.op in OF_THE_LIBRARY:
             count = "n" if self.lanes in value.loops else "1"
-            return f"by_lane{'s' * (len(args) - 1)}({OF_THE_LIBRARY[value.op]}, {', '.join(args)}, {count})"
+            caller = "by_lane" if len(args) == 1 else "by_lanes"
+            return f"{caller}({OF_THE_LIBRARY[value.op]}, {', '.join(args)}, {count})"
         return f"{family}_{value.op}({', '.join(args)})"
 
     def element(self, address: Address, lookups: Sequence[int]) -> str:

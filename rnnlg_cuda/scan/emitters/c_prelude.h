@@ -80,6 +80,10 @@ INLINE void store(float *p, ptrdiff_t stride, ptrdiff_t n, vec x) {
   else for (ptrdiff_t i = 0; i < LANES && i < n; ++i) p[i * stride] = LANE(x, i);
 }
 
+INLINE void copy(float *to, const float *from, ptrdiff_t size) {
+  for (ptrdiff_t i = 0; i < size; i += LANES) store(to + i, 1, LEFT(i, size), load(from + i, 1, LEFT(i, size)));
+}
+
 INLINE vec counting(void) {
   static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load(numbers, 1, LANES);
@@ -101,8 +105,16 @@ INLINE vec float_sum(vec a, vec b) { return a + b; }
 INLINE vec float_max(vec a, vec b) { return pick(WHERE(b > a) | WHERE(b != b), b, a); }
 INLINE vec magnitude(vec x) { return from_bits(bits_of(x) & 0x7fffffffu); }
 
+/* gcc does not find x86's own instructions for this, which give their second operand if one is NaN. */
 INLINE vec between(vec x, float low, float high) {
-  return pick(WHERE(x < low), splat(low), pick(WHERE(x > high), splat(high), x));
+#if LANES == 8 && defined(__AVX__) && !defined(__clang__)
+  return __builtin_ia32_minps256(splat(high), __builtin_ia32_maxps256(splat(low), x));
+#elif LANES == 4 && defined(__SSE__) && !defined(__clang__)
+  return __builtin_ia32_minps(splat(high), __builtin_ia32_maxps(splat(low), x));
+#else
+  x = pick(WHERE(x < low), splat(low), x);
+  return pick(WHERE(x > high), splat(high), x);
+#endif
 }
 
 INLINE float across_sum(vec x) {

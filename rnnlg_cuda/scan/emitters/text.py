@@ -73,14 +73,20 @@ def operation(value: Value) -> str:
     return f"op::{name}({', '.join(args)})"
 
 
-def within(plan: Plan, value: Value) -> str:
-    row, tap, place, step, shift, length = value.detail
+def sheared(value: Value) -> str:
+    """The place in its row that a "load_within" reads."""
+    _, tap, place, step, shift, _ = value.detail
     terms = [str(shift)]
     if tap is not None:
         terms.append(f"i{tap} * {step}")
     if place is not None:
         terms.append(f"i{place}")
-    return f"op::within({pointer(plan, row)}, {' + '.join(terms)}, {sizes.text(length)})"
+    return " + ".join(terms)
+
+
+def within(plan: Plan, value: Value) -> str:
+    row, length = value.detail[0], value.detail[-1]
+    return f"op::within({pointer(plan, row)}, {sheared(value)}, {sizes.text(length)})"
 
 
 def plain_loop(nest: Nest, loop: int, counter: str) -> str:

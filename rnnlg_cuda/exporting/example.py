@@ -52,7 +52,11 @@ def example_of(cell: Any, arguments: Any) -> Example:
         raise TypeError(f"the example must be (x, state, *context), got {trees.described(arguments)}")
     (x, state, *context), emit = arguments, 0
     if isinstance(cell, Scan):
-        cell, emit = cell.cell, cell.emit  # type: ignore[assignment]
+        if cell.reverse:
+            raise ExportError(
+                "a step has no direction; export this Scan's cell, and give it the last x first"
+            )
+        cell, emit = cell.cell, cell.emit
     if any(t.shape[:1] not in ((), (1,)) for t in trees.tensors_in(x)):
         raise ExportError(f"x must be one step of one row, (1,·), not {trees.described(x)}")
     if isinstance(cell, torch.nn.RNNBase):

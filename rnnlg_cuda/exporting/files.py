@@ -63,6 +63,8 @@ def export(
         except Refusal as refusal:
             title = getattr(cell, "__name__", type(cell).__name__)
             cause = str(refusal).replace("To fuse it", "To export it")
+            if cause.startswith("it fails when traced"):
+                cause = _own_error(given) or cause
             raise ExportError(f"{title} cannot be exported, because {cause}") from None
         difference = _compared(given, model, made, name, weights == "int8")
     if getattr(cell, "training", True) and any(draw.kind == "bernoulli" for draw in model.draws):
@@ -71,6 +73,17 @@ def export(
         )
     _write({header: made.header, source: made.source})
     return Exported(source, header, difference)
+
+
+def _own_error(example: Example) -> str | None:
+    """The cell's own message, as for a wrong shape, is clearer than the tracer's."""
+    arguments = example.x, example.state, example.context
+    try:
+        with torch.random.fork_rng(devices=[]):
+            example.step(*trees.with_tensors(arguments, (t.clone() for t in trees.tensors_in(arguments))))
+    except Exception as error:  # of any kind
+        return f"it fails on its example, with {type(error).__name__}: {error}"
+    return None
 
 
 def _compared(example: Example, model: Model, made: Sources, name: str, int8: bool) -> float | None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.scan.graph.nodes import Node
-from rnnlg_cuda.scan.sizes import Shape, Values, concrete
+from rnnlg_cuda.scan.sizes import Shape, concrete
 
 # Halves are passed as floats, and complex numbers as pairs of them.
 C_TYPES = {
@@ -71,11 +71,11 @@ class Length(NamedTuple):
 
 
 class Field(NamedTuple):
-    """A member of the state's struct. With no count, it is not an array."""
+    """A member of the state's struct. With no size, it is not an array."""
 
     name: str
     dtype: torch.dtype
-    count: int | None = None
+    size: int | None = None
 
 
 @dataclass
@@ -91,7 +91,7 @@ class Model:
     formulas: dict[Node, str]  # the inputs that are Python numbers, as C
     draws: list[Draw]
     constants: dict[Node, Any]  # as `interpret` takes them
-    sizes: Values  # the example's, which are the greatest
+    sizes: dict[int, int]  # the example's, which are the greatest
     lengths: dict[int, Length]  # those of the symbols that the caller sets
 
     def count(self, shape: Shape) -> int:

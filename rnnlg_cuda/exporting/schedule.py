@@ -88,10 +88,11 @@ def stages_of(roots: Sequence[Node], at_hand: Collection[Node]) -> list[Stage]:
 def offsets(sizes: Mapping[Node, int], stages: Sequence[Stage], roots: Collection[Node]) -> dict[Node, int]:
     """A place for each array, which others may have before and after its time. An array that no stage writes
     is there from the start."""
-    born, last = {}, dict.fromkeys(roots, len(stages))
+    born: dict[Hashable, int] = {}
+    last: dict[Hashable, int] = dict.fromkeys(roots, len(stages))
     for time, stage in reversed(list(enumerate(stages))):
         born |= dict.fromkeys(writes(stage), time)
-        last = dict.fromkeys([*reads(stage), *writes(stage)], time) | last  # type: ignore[arg-type]
+        last = dict.fromkeys([*reads(stage), *writes(stage)], time) | last
     places: dict[Node, int] = {}
 
     def taken(time: int) -> Iterator[tuple[int, int]]:

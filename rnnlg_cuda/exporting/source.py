@@ -34,7 +34,7 @@ def sources(model: Model, name: str, int8: bool) -> Sources:
         for function, signature in header.signatures(model, name).items()
     ]
     fields = writer.fields()
-    if sum(field.count or 1 for field in fields) > MOST_VALUES:
+    if sum(field.size or 1 for field in fields) > MOST_VALUES:
         raise Refusal(f"a step needs room for more than {MOST_VALUES:,} values")
     opening = f'{header.MARK}\n#include "{name}.h"'
     parts = [opening, c.PRELUDE.read_text("ascii").rstrip(), *writer.bodies.definitions, *functions]

@@ -2,6 +2,7 @@
 the work on the context, the choice of a branch, the checks, and the arithmetic on numbers."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -85,7 +86,22 @@ def traced(example: Example) -> Model:
     found = variant.refusal or (read and read(given)) or "it does something else each time that it is traced"
     if isinstance(found, str):
         raise Refusal(found)
-    return _Assembly(example, cell.axes, variant, found).model()
+    model = _Assembly(example, cell.axes, variant, found).model()
+    has_a_sequence = any(
+        axis is not None and len(port.shape) > 2 for axis, port in zip(cell.axes, model.context, strict=True)
+    )
+    if has_a_sequence and not model.lengths and (cause := _why_fixed(variant.captured.program)):
+        warnings.warn(f"the context's length is fixed at the example's, because {cause}", stacklevel=3)
+    return model
+
+
+def _why_fixed(program: Any) -> Unsteady | None:
+    """What stopped the most general step. Nothing did if the weights themselves fix the length."""
+    try:
+        _lowered(next(program.choices())().step)
+    except Unsteady as cause:
+        return cause
+    return None
 
 
 def _passed_as(dtype: torch.dtype) -> torch.dtype:
@@ -248,7 +264,7 @@ class _Assembly:
         }
 
     def draws(self) -> list[Draw]:
-        found = []
+        found: list[Draw] = []
         for operation in (o for o in self.lowered.each_step if o.op in DRAWS):
             shape: Any = self.lowered.template.shapes[operation.results[0]]
             unused = g.node("input", (), shape, (TOKEN, -1 - len(found), "draw"), g.FLOAT)

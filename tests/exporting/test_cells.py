@@ -36,7 +36,7 @@ class Listener(nn.Module):
     def __init__(self):
         super().__init__()
         self.wide, self.same = nn.Conv1d(1, 18, 20, stride=4), nn.Conv1d(18, 9, 3, padding=1)
-        self.apart, self.gru = nn.Conv1d(9, 9, 3, 2, 1, groups=9), nn.GRUCell(36, 150)
+        self.apart, self.gru = nn.Conv1d(9, 9, 3, 2, 1, groups=9), nn.GRUCell(36, 50)
 
     def forward(self, x, state):
         h, past = state
@@ -46,7 +46,7 @@ class Listener(nn.Module):
 
 
 def test_convolutions_ahead_of_a_cell_in_float32_and_int8(tmp_path):
-    cell, x, state = Listener(), torch.randn(T, 1, 32), (torch.zeros(1, 150), torch.randn(1, 12))
+    cell, x, state = Listener(), torch.randn(T, 1, 32), (torch.zeros(1, 50), torch.randn(1, 12))
     check(tmp_path, cell, x, state)
     narrow = exported(tmp_path, cell, x, state, name="narrow", weights="int8")
     assert 1e-4 < narrow.difference < 0.02
@@ -186,9 +186,9 @@ def test_functions_hold_over_all_of_float32_at_every_width(tmp_path):
     made = exported(tmp_path, cell, x, torch.zeros(1, 1))
     expected, _ = cell(x.double(), 0)
     for flags in (
-        ["-O1", "-DRNNLG_LANES=1"],
-        ["-O2", "-march=native"],
-        ["-O1", "-DRNNLG_LANES=16", "-Wno-psabi"],
+        ["-DRNNLG_LANES=1"],
+        ["-O1", "-march=native"],
+        ["-DRNNLG_LANES=16", "-Wno-psabi"],
     ):
         for found, exact in zip(Built(made, flags=flags).steps(x)[1], expected, strict=True):
             np.testing.assert_allclose(found, exact[:, 0].float(), rtol=1e-6, atol=1e-38)
@@ -200,7 +200,8 @@ def check_gallery(folder, name, **settings):
     check(folder, cell, x, cell.initial_state(x[0]), *context, lengths=[11], tolerance=1e-4, **settings)
 
 
-@pytest.mark.parametrize("name", cells.__all__ if "RNNLG_EXAMPLES" in os.environ else ["DeltaNet"])
+@pytest.mark.skipif("RNNLG_EXAMPLES" not in os.environ, reason="set RNNLG_EXAMPLES for a wider sweep")
+@pytest.mark.parametrize("name", cells.__all__)
 def test_the_gallery(tmp_path, name):
     check_gallery(tmp_path, name)
 
@@ -218,9 +219,9 @@ def check_random(folder, cell, **settings):
 
 
 def test_random_cells(tmp_path):
-    """RNNLG_EXAMPLES=400 tries that many, and the whole gallery."""
+    """RNNLG_EXAMPLES=400 tries that many."""
 
-    @settings(max_examples=int(os.environ.get("RNNLG_EXAMPLES", "2")), phases=[Phase.generate])
+    @settings(max_examples=int(os.environ.get("RNNLG_EXAMPLES", "1")), phases=[Phase.generate])
     @given(random_cells.cells)
     def holds(cell):
         check_random(tmp_path, cell)

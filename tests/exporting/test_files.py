@@ -45,6 +45,8 @@ def on_the_context(x, h, sources):
         (on_the_context, (X, H, torch.ones(1, 4, 2)), r"test_files.py:\d+, `return h \+ torch.fft"),
         (lambda x, s: (s[0] + x if s[1] < 5 else s[0], s[1] + 1), (X, (H, 0)), "branches on a number"),
         (lambda x, h: h[:, x[0]], (torch.tensor([[0, 2]]), H), "fails on its example, with IndexError"),
+        (torch.nn.GRUCell(3, 2), (X, H), "inconsistent input_size: got 2 expected 3"),
+        (nn.Scan(leaky, reverse=True), (X, H), "no direction"),
         (leaky, (torch.zeros(5, 1, 2), H), "one step of one row"),
         (leaky, (X, torch.zeros(3, 2)), "with one row"),
         (leaky, (X.double(), H.double()), "use float32"),
@@ -83,3 +85,11 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_right_one(tmp_path, mo
         assert contents(tmp_path) == before
         assert export(leaky, wider, tmp_path / "cell").difference is None
     assert re.search(r"float s0\[3\]", (tmp_path / "cell.h").read_text())
+
+
+def test_a_length_that_cannot_vary_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match=r"length is fixed.*test_files.py:\d+"):
+        made = export(
+            lambda x, h, sources: h + sources[:, -1], (X, H, torch.ones(1, 4, 2)), tmp_path / "cell"
+        )
+    assert "cell_context(cell_state *state, const float *c);" in made.header.read_text()

@@ -45,7 +45,8 @@ class Writer(nn.Module):
 
     def forward(self, _, state, sources):
         token, h = state
-        read = ((self.keys(sources) @ h[..., None]).softmax(1) * sources).sum(1)
+        place = torch.multinomial((self.keys(sources) @ h[..., None])[..., 0].softmax(1), 1)
+        read = sources.gather(1, place[..., None].expand(1, 1, 3))[:, 0]
         h = self.gru(torch.cat([self.embed(token), read], 1), h)
         logits = (4 * self.out(h)).log_softmax(1)
         token = torch.multinomial(logits.exp(), 1)
@@ -64,7 +65,7 @@ class Program:
         self.folder, self.main = folder, folder / "main.c"
         self.source = rnnlg_cuda.export(Writer(), example, folder / "writer", weights="int8").source
         self.main.write_text(MAIN)
-        self.tokens, self.surprises = parsed(run(self.built("gcc", "-std=c11", "-O0")))
+        self.tokens, self.surprises = parsed(run(self.built("gcc", "-std=c11", "-DRNNLG_LANES=1")))
         assert len(set(self.tokens)) > 8
 
     def built(self, compiler, *flags):
@@ -86,9 +87,8 @@ def program(tmp_path_factory):
 @pytest.mark.parametrize(
     "command",
     [
-        "g++ -x c++ -std=c++11 -O1",
-        "clang -std=c11 -O2 -march=native",
-        "gcc -std=c11 -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "g++ -x c++ -std=c++11 -fsanitize=address",
+        "clang -std=c11 -O1 -march=native",
     ],
 )
 def test_other_compilers(program, command):

@@ -79,8 +79,9 @@ def _multinomial(
     weights = input.detach().float()
     if replacement or num_samples == 1:  # where a uniform number falls among the running sums
         bounds = weights.cumsum(-1).unsqueeze(-2)
-        points = torch.rand(*weights.shape[:-1], num_samples, 1) * bounds[..., -1:]
-        drawn = (bounds <= points).float().sum(-1).long().clamp(max=weights.shape[-1] - 1)
+        total = bounds.amax(-1, keepdim=True)  # unlike a slice, it serves a length that varies
+        points = torch.rand(*weights.shape[:-1], num_samples, 1) * total
+        drawn = ((bounds <= points) & (bounds < total)).float().sum(-1).long()
     else:  # the first to finish in a race of exponential clocks
         drawn = (weights / torch.empty_like(weights).exponential_()).topk(num_samples).indices
     valid = (input >= 0).all(-1, True) & input.isfinite().all(-1, True) & (input > 0).any(-1, True)

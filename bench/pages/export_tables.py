@@ -23,7 +23,7 @@ def _row(one: Timing) -> list[str]:
     shape, peer = one.raw["shape"], one.peers()[0]
     unit = next(key for key in shape if key in UNITS)
     title = f"LSTM of {shape['H']} units" if "H" in shape else one.raw["work"]
-    ours, theirs = (f"{1e3 * ms / shape[unit]:.3g}" for ms in (one.ms(), one.ms(peer)))
+    ours, theirs = (f"{float(f'{1e3 * ms / shape[unit]:.3g}'):,g}" for ms in (one.ms(), one.ms(peer)))
     return [title, UNITS[unit], ours, peer, theirs, f"{one.speedup(peer):.2f}×", _agreement(one)]
 
 

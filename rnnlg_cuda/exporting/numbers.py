@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from rnnlg_cuda.scan.emitters import c
+from rnnlg_cuda.scan.frontend.program import is_whole
 from rnnlg_cuda.scan.refusal import Refusal
 
 # By the name of sympy's class, or torch's.
@@ -32,7 +33,8 @@ OF_FLOATS = {
     "Abs": "fabs({})",
     "ToFloat": "{}",
     "TruncToFloat": "trunc({})",
-    **dict.fromkeys(("Mod", "PythonMod"), "({0} - {1} * floor({0} / {1}))"),
+    **dict.fromkeys(("Mod", "PythonMod"), "double_modulo({}, {})"),
+    "FloorDiv": "rint(({0} - double_modulo({0}, {1})) / {1})",
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "({} / {})"),
     **dict.fromkeys(("Pow", "FloatPow"), "pow({}, {})"),
     **{
@@ -70,7 +72,7 @@ def formula(expression: Any, names: Mapping[Any, str]) -> str:
         return names[expression]
     if expression.is_Number:
         return f"({literal(int(expression) if expression.is_Integer else float(expression))})"
-    kind, whole = type(expression).__name__, bool(expression.is_integer)
+    kind, whole = type(expression).__name__, is_whole(expression)
     if (form := (OF_INTEGERS if whole else OF_FLOATS).get(kind)) is None:
         raise Refusal(f"it applies {kind} to a Python number", "keep that number in a tensor")
     args = [formula(arg, names) for arg in expression.args]

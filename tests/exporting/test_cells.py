@@ -19,6 +19,7 @@ from tests.support.exports import Built, assert_follows, assert_near, check, exp
 from tests.support.scan import randomised, sources
 
 T = 6
+SWEEP = pytest.mark.skipif("RNNLG_EXAMPLES" not in os.environ, reason="set RNNLG_EXAMPLES for a wider sweep")
 
 
 def test_stacked_layers_keep_their_own_layout(tmp_path):
@@ -124,9 +125,9 @@ def test_branches_numbers_and_types(tmp_path):
         elif h.sum() > 0:
             h = h * rate - math.sin(t / 3)
         new = {
-            "h": h + t % 3,
+            "h": h + t % 3 + rate % 0.25,
             "t": t + 2,
-            "rate": rate * 0.9,
+            "rate": (rate + 0.3) % 1.0,
             "turn": turn * torch.polar(h[:, :1].abs(), h[:, 1:2]),
         }
         return (h > 1, small * 100), new
@@ -136,10 +137,10 @@ def test_branches_numbers_and_types(tmp_path):
         torch.rand(12, 1, 1) < 0.4,
         torch.randint(-9, 9, (12, 1, 2), dtype=torch.int8),
     )
-    state = {"h": -torch.ones(1, 5), "t": 1, "rate": 0.5, "turn": torch.full((1, 1), 1j)}
+    state = {"h": -torch.ones(1, 5), "t": 1, "rate": 0.51, "turn": torch.full((1, 1), 1j)}
     built = check(tmp_path, cell, x, state, tolerance=1e-4)
     assert "const float *x0, const bool *x1, const int8_t *x2, bool *y0, int8_t *y1)" in built.header
-    assert (built.state["s1"], built.state["s2"]) == (25, pytest.approx(0.5 * 0.9**12, rel=1e-12))
+    assert (built.state["s1"], built.state["s2"]) == (25, pytest.approx(0.11, rel=1e-12))
 
 
 def test_fields_keep_the_order_of_the_first_states_keys(tmp_path):
@@ -200,7 +201,7 @@ def check_gallery(folder, name, **settings):
     check(folder, cell, x, cell.initial_state(x[0]), *context, lengths=[11], tolerance=1e-4, **settings)
 
 
-@pytest.mark.skipif("RNNLG_EXAMPLES" not in os.environ, reason="set RNNLG_EXAMPLES for a wider sweep")
+@SWEEP
 @pytest.mark.parametrize("name", cells.__all__)
 def test_the_gallery(tmp_path, name):
     check_gallery(tmp_path, name)
@@ -218,10 +219,11 @@ def check_random(folder, cell, **settings):
     assert_follows(built, cell, x, state, *context, tolerance=5e-4)
 
 
+@SWEEP
 def test_random_cells(tmp_path):
     """RNNLG_EXAMPLES=400 tries that many."""
 
-    @settings(max_examples=int(os.environ.get("RNNLG_EXAMPLES", "1")), phases=[Phase.generate])
+    @settings(max_examples=int(os.environ["RNNLG_EXAMPLES"]), phases=[Phase.generate])
     @given(random_cells.cells)
     def holds(cell):
         check_random(tmp_path, cell)

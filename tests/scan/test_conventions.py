@@ -46,6 +46,12 @@ def test_any_nesting_and_an_output_of_its_own():
     assert (output["pair"].b, type(output["memory"].more), list(last.more)) == (None, OrderedDict, ["d", "c"])
 
 
+def test_the_remainder_of_a_float_in_the_state_keeps_its_fraction():
+    layer = nn.Scan(lambda x, s: (x + s[1] % 1.0, (s[0] + x, s[1] + 0.375)))
+    output, _ = layer(torch.zeros(4, 2, 1), (torch.zeros(2, 1), 0.125))
+    assert output[:, 0, 0].tolist() == [0.125, 0.5, 0.875, 0.25]
+
+
 def test_numbers_in_the_state_advance():
     def step(s, x, state):
         h, count, scale, name = state

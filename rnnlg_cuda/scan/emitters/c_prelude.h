@@ -241,6 +241,10 @@ INLINE int64_t int_modulo(int64_t a, int64_t b) {
   const int64_t rest = int_fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
+SHARED double double_modulo(double a, double b) {
+  const double rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
 INLINE int64_t int_floored(int64_t a, int64_t b) { return int_quotient(int_sub(a, int_modulo(a, b)), b); }
 
 /* Random numbers: Steele, Lea and Flood's SplitMix64, and Box and Muller's transform. */

@@ -154,7 +154,7 @@ class Program:
             if fixed_numbers or not _is_a_value(expression, call):
                 raise Unsteady("what {} does depends on a size", origin=call.origin)
             stepping = bool(expression.free_symbols & set(self.stepping))
-            return numbers.setdefault(expression, Number(len(numbers), bool(expression.is_integer), stepping))
+            return numbers.setdefault(expression, Number(len(numbers), is_whole(expression), stepping))
 
         calls = []
         for call in self.calls:
@@ -198,10 +198,17 @@ class Program:
                 raise Unsteady("what it does depends on a size")
 
 
+def is_whole(expression: Expression) -> bool:
+    """Whether Python would give an int. Torch takes every remainder for one, even that of a float."""
+    if type(expression).__name__.endswith("ToInt") or isinstance(expression, sympy.floor | sympy.ceiling):
+        return True
+    return bool(expression.is_integer) and all(map(is_whole, expression.args))
+
+
 def _is_a_value(expression: Expression, call: Call) -> bool:
     if not isinstance(expression, sympy.Expr):  # a condition
         return False
-    return not expression.is_integer or call.origin.name in ARITHMETIC
+    return not is_whole(expression) or call.origin.name in ARITHMETIC
 
 
 def _is_a_product(expression: Expression) -> bool:

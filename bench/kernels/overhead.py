@@ -75,7 +75,7 @@ def microseconds() -> dict[str, float]:
             run()
         return 1e6 * (time.perf_counter() - started) / CALLS
 
-    card = {"shared_limit": lambda device: 227 * 1024, "has_clusters": lambda device: True}
+    card: dict[str, Any] = {"shared_limit": lambda device: 227 * 1024, "has_clusters": lambda device: True}
     with (
         gpu_back_end("fixed"),
         mock.patch.multiple(launch, submit=lambda *_: None, **card),

@@ -101,7 +101,7 @@ if interpreter.ACTIVE:
 
     @under("stepped")
     def test_an_epilogue_makes_a_step_one_launch(interpreted, launched):
-        ragged("PeepholeLSTM", B=35, reverse=True)
+        ragged("PeepholeLSTM", B=33, reverse=True)
         assert len(launched()) == 2 * (1 + 4)
 
     @under("stepped")

@@ -87,7 +87,7 @@ class Emitter:
             ("resets0", "tl.float32"),
             *((name, "tl.float32") for name in RECORDS),
         )
-        roles = {
+        roles: dict[str, list[Node]] = {
             "state": graph.state,
             "first": graph.state,
             "output": graph.outputs,
@@ -209,6 +209,8 @@ class Emitter:
                 entry = f"tl.load(table + {1 + table.index(name)})"
                 pointer = f"tl.multiple_of({entry}.to(tl.pointer_type({self.types.get(name)})), 16)"
                 reading.append(f"{name} = {f'{entry}.to(tl.int32)' if name in INTEGERS else pointer}")
+                if name == "B":  # the grid has more rows, so that it serves other batches too
+                    reading += [f"if tl.program_id(0) * {kernel.rows} >= B:", "    return"]
             launches.append(self._define(self._name(), ("table", "offset"), reading + body, kernel))
         return Steps(begin, tuple(launches))
 

@@ -1,6 +1,7 @@
 """Where generated Triton keeps the arrays of one pass: see `RECORDS`."""
 
 from collections.abc import Collection, Hashable, Sequence
+from typing import cast
 
 from rnnlg_cuda.kernels.signatures.scan import KEPT, ROW, SHARED, TOKEN
 from rnnlg_cuda.kernels.signatures.schedules import RECORDS, Column
@@ -80,7 +81,7 @@ class Memory:
                 return "local", True
             name, kind, size = f"input{self.plan.inputs.index(array)}", array.kind, array.size
         else:
-            role, number = array  # type: ignore[misc]
+            role, number = cast(tuple[str, int], array)
             name, kind = f"{role}{number}", ROW if role in ("state", "first") else TOKEN
             size = self.plan.size_of(("state", number) if role == "first" else array)
         if kind == SHARED:

@@ -103,8 +103,8 @@ class Cutting:
         used = set(g.ordered(plan.results, plan.given.__contains__))
         self.unread = {("state", i) for i, x in enumerate(plan.graph.state) if x not in used}
         self.works = self._needed([self._untied(work) for work in plan.works[backward]])
-        carried: set[Hashable] = {("state", i) for i in range(len(plan.graph.state))} - self.unread
-        self.late = downstream(self.works, carried)  # and what the state needs is taken out below
+        carried: set[Hashable] = {("state", i) for i, x in enumerate(plan.graph.state) if x in used}
+        self.late = downstream(self.works, carried)
         self.core = self.late & upstream(self.works, carried)
         self.early = upstream(self.works, self.late) - self.late
         self.recurrent = [w.what for w in self.works if isinstance(w.what, int) and w.writes in self.core]
@@ -175,7 +175,7 @@ class Cutting:
         split, blocks, admitted = finest
         inside, kernel = dict(zip(core, admitted, strict=True)), Kernel(ALL_STEPS, [], split.sizes, blocks)
         before, later = self._outside(with_norms=False)
-        after: list[Work] = []
+        after = []
         # In the order of their last writers, so that each array comes after all that it is made from.
         arrays = [*dict.fromkeys(work.writes for work in reversed(self.works))][::-1]
         for array in [array for array in arrays if array not in self.core | self.early]:

@@ -105,6 +105,10 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     arguments, failed = parser.parse_args(), False
     cases = CASES if arguments.arch >= 80 else [case for case in CASES if case.precision == "ieee"]
+    if gpu_resources.SHARED_LIMITS[arguments.arch] < gpu_resources.SHARED_LIMITS[90]:
+        cases = [
+            case for case in cases if case.schedule != "grouped" or case.H <= 64
+        ]  # the others do not fit
     for case in [case for case in cases if all(word in case.name for word in arguments.words)]:
         for found in survey(case, arguments.arch):
             line = "{case}: {kernel}, {threads}×{registers} registers, {shared} B shared, {spilled} spilled"

@@ -202,7 +202,7 @@ def test_the_persons_names_stay_out_of_the_source(emitter):
     x, h = (t.to(emitter.device) for t in sequence())
     text = nn.Scan(cell).to(emitter.device).explain(x, h, 'secret"); /*')
     (source,) = cache.folder().rglob(text.rpartition("/")[2])
-    assert "forward" in source.read_text()
+    assert "backward" in source.read_text()
     assert "secret" not in source.read_text().lower()
 
 

@@ -118,7 +118,8 @@ def test_inference_compiles(case):
 @pytest.mark.parametrize("dtype", ["float32", "tf32", "float16"])
 def test_tensor_cores_follow_torchs_precision_setting(dtype):
     (case,) = (c for c in CASES if c.dtype == dtype and c.operation == "recurrence" and c.sizes["H"] > 320)
-    assert {"mma" in kernel.asm["ptx"] for kernel in launched(case)} == {dtype != "float32"}
+    steps = [kernel for kernel in launched(case) if kernel.name != "begin"]
+    assert {"mma" in kernel.asm["ptx"] for kernel in steps} == {dtype != "float32"}
 
 
 @pytest.mark.parametrize(

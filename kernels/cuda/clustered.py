@@ -23,23 +23,51 @@ class Kernels(NamedTuple):
     backward: launch.Kernel
 
 
+class Spread(NamedTuple):
+    """A (gates·H, H) matrix over a cluster, as in clustered.cuh."""
+
+    gates: int
+    H: int
+
+    @property
+    def units(self) -> int:
+        return -(-self.H // 32) * 4
+
+    @property
+    def threads(self) -> int:
+        return BLOCKS * self.units
+
+    @property
+    def registers(self) -> int:
+        """The most that a thread may have."""
+        return 255 if self.threads <= 256 else 168
+
+    def constants(self, held: int) -> dict[str, int | str]:
+        """Each thread keeps `held` float4s of the matrix in registers."""
+        vectors = {"FORWARD_BYTES": self._vectors(False), "BACKWARD_BYTES": self._vectors(True)}
+        return {"H": self.H, "UNITS": self.units, "HELD_WEIGHTS": held, **vectors}
+
+    def shared(self, held: int, backward: bool) -> int:
+        share = 4 * self._quarter() if backward else self.gates * self.units // 4
+        return self._vectors(backward) + max(share - held, 0) * 16 * self.threads
+
+    def _quarter(self) -> int:
+        return -(-self.gates * self.units // 16)
+
+    def _vectors(self, backward: bool) -> int:
+        if backward:
+            return SLOTS * (64 * self._quarter() + 8 * self.threads)
+        return SLOTS * self.threads * (8 + (4 if self.gates == 1 else 16))
+
+
 @cache
 def _kernels(cell: str, dtype: torch.dtype, H: int) -> Kernels:
-    gates, units = GATES[cell], -(-H // 32) * 4
-    threads, quarter = BLOCKS * units, -(-gates * units // 16)
-    # In float4s. A thread may have 255 registers in a block of eight warps, and 168 in a larger one.
-    held = 32 if threads <= 256 else 22 if cell == "lstm" else 24
-    forward_bytes = SLOTS * threads * (8 + (4 if gates == 1 else 16))
-    backward_bytes = SLOTS * (64 * quarter + 8 * threads)
-    sizes = {"H": H, "UNITS": units, "FORWARD_BYTES": forward_bytes, "BACKWARD_BYTES": backward_bytes}
-    built = program("clustered.cu", dtype, CELL=f'"cells/{cell}.cuh"', HELD_WEIGHTS=held, **sizes)
-
-    def kernel(name: str, vectors: int, share: int) -> launch.Kernel:
-        return launch.Kernel(built, name, threads, vectors + max(share - held, 0) * 16 * threads)
-
+    spread = Spread(GATES[cell], H)
+    held = 32 if spread.registers == 255 else 22 if cell == "lstm" else 24
+    built = program("clustered.cu", dtype, CELL=f'"cells/{cell}.cuh"', **spread.constants(held))
     return Kernels(
-        kernel("clustered_forward", forward_bytes, gates * units // 4),
-        kernel("clustered_backward", backward_bytes, 4 * quarter),
+        launch.Kernel(built, "clustered_forward", spread.threads, spread.shared(held, backward=False)),
+        launch.Kernel(built, "clustered_backward", spread.threads, spread.shared(held, backward=True)),
     )
 
 
@@ -47,7 +75,7 @@ def _kernels_for(layer: Layer) -> Kernels:
     return _kernels(layer.cell, layer.x.dtype, layer.weight_hh.shape[1])
 
 
-def _blocks(B: int) -> int:
+def blocks_for(B: int) -> int:
     """The fewest rounds of clusters that hold the batch, and then the fewest sequences in each cluster."""
     rounds = -(-B // (SLOTS * CLUSTERS_AT_ONCE))
     sequences = -(-B // (rounds * CLUSTERS_AT_ONCE))
@@ -70,9 +98,9 @@ def fits(layer: Layer) -> bool:
 
 def forward(layer: Layer, from_x: Tensor, outputs: Outputs, tape: Tape | None) -> None:
     arguments = unroll.forward_arguments(layer, from_x, outputs, tape)
-    _kernels_for(layer).forward(_blocks(layer.x.shape[1]), arguments)
+    _kernels_for(layer).forward(blocks_for(layer.x.shape[1]), arguments)
 
 
 def backward(layer: Layer, tape: Tape, grads: Outputs, found: LayerGradients) -> None:
     arguments = unroll.backward_arguments(layer, tape, grads, found)
-    _kernels_for(layer).backward(_blocks(layer.x.shape[1]), arguments)
+    _kernels_for(layer).backward(blocks_for(layer.x.shape[1]), arguments)

@@ -4,7 +4,9 @@ Every kernel takes one struct of 8-byte fields. CuPy checks nothing, so the fiel
 source, filled by name, and checked against each tensor's dtype.
 """
 
+import hashlib
 import re
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from struct import Struct
@@ -14,6 +16,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from rnnlg_cuda.kernels.cache import folder
 
 FOLDER = Path(__file__).parent
 OPTIONS = ("--std=c++17",)
@@ -68,23 +72,40 @@ class Parameter:
 class Program:
     """Get one from `program`, so that equal constants share their compiled code."""
 
-    def __init__(self, file: str, operand: torch.dtype, constants: dict[str, int | str]) -> None:
-        self.file, self.operand, self.constants = file, operand, constants
+    def __init__(
+        self, file: str, operand: torch.dtype, constants: dict[str, int | str], generated: str = ""
+    ) -> None:
+        """`generated` takes the place of `#include GENERATED`."""
+        self.file, self.operand, self.constants, self.generated = file, operand, constants, generated
         self._parameters: dict[str, Parameter] = {}
 
     @cached_property
     def source(self) -> str:
         """One text with no includes left, because CuPy's cache does not look inside included files."""
         constants = {"OPERAND": OPERAND_TYPES[self.operand]} | self.constants
-        return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + self._read(
-            self.file
-        )
+        defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
+        return defines + self._read(self.file, set())
 
-    def _read(self, file: str) -> str:
+    def _read(self, file: str, seen: set[str]) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+
         def included(match: re.Match[str]) -> str:
-            return self._read(str(self.constants.get(match[1], match[1])).strip('"'))
+            if match[1] == "GENERATED":
+                return self.generated
+            return self._read(str(self.constants.get(match[1], match[1])).strip('"'), seen)
 
         return re.sub(r"^#include (\S+)$", included, (FOLDER / file).read_text("utf-8"), flags=re.MULTILINE)
+
+    @cached_property
+    def path(self) -> Path:
+        """Leaves the source for people to read, named by its digest. CuPy keeps the compiled code."""
+        path = folder() / f"cell-{hashlib.sha256(self.source.encode()).hexdigest()[:20]}.cu"
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(self.source, "utf-8")
+        return path
 
     @cached_property
     def kernels(self) -> dict[str, str]:

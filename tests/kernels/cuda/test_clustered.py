@@ -152,7 +152,7 @@ def test_which_layers_fit():
 
 @given(st.integers(1, 100_000))
 def test_every_sequence_has_a_slot_and_no_round_is_wasted(B):
-    clusters, rest = divmod(clustered._blocks(B), clustered.BLOCKS)
+    clusters, rest = divmod(clustered.blocks_for(B), clustered.BLOCKS)
     assert rest == 0 and clusters <= B <= clusters * clustered.SLOTS
     at_once = clustered.CLUSTERS_AT_ONCE
     assert math.ceil(clusters / at_once) == math.ceil(B / (at_once * clustered.SLOTS))

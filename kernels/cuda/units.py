@@ -1,0 +1,167 @@
+"""The schedules that run a compiled cell in the hand-written frames (see `units.cuh`).
+
+They compute in float32, with no tensor core. cuBLAS makes the weights' gradients.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rnnlg_cuda.kernels.cuda import clustered, launch, unroll
+from rnnlg_cuda.kernels.cuda.program import Arguments, Program
+from rnnlg_cuda.kernels.signatures.scan import SHARED, TOKEN, Call, Layout, empty_outputs
+from rnnlg_cuda.kernels.signatures.schedules import Maybe, Situation
+
+FRAME_REGISTERS = 72  # for addresses, the product's sums and a step's passing values
+MOST_LASTING = 64
+# Beyond a few rounds of blocks, tiles of rows on tensor cores should win.
+MOST_ROWS = 512
+
+
+class UnitPass(NamedTuple):
+    source: str
+    lasting: int  # the floats that a thread holds while the product runs
+
+
+class UnitCell(NamedTuple):
+    gates: int
+    H: int
+    kept: int  # the width of a token's record, which opens with the product's operand
+    forward: UnitPass
+    backward: UnitPass
+
+
+class _Frame:
+    name: str
+    static_shared = 0
+
+    def __init__(self, cell: UnitCell) -> None:
+        self.cell = cell
+
+    def _kernel(self, one: UnitPass, constants: dict[str, int | str], backward: bool) -> launch.Kernel:
+        raise NotImplementedError
+
+    def _suits(self, situation: Situation) -> bool:
+        raise NotImplementedError
+
+    def _blocks(self, B: int) -> int:
+        return B
+
+    @cached_property
+    def kernels(self) -> list[launch.Kernel]:
+        """Forward and backward."""
+        cell = self.cell
+        constants: dict[str, int | str] = {"G": cell.gates, "H": cell.H, "KEPT": cell.kept}
+        return [
+            self._kernel(one, constants | {"BACKWARD": int(backward)}, backward)
+            for one, backward in ((cell.forward, False), (cell.backward, True))
+        ]
+
+    def rank(self, layout: Layout, situation: Situation) -> int | None:
+        if not self._suits(situation) or max(self.cell.forward.lasting, self.cell.backward.lasting) > MOST_LASTING:
+            return None
+        if max(kernel.shared for kernel in self.kernels) + self.static_shared > situation.shared:
+            return None
+        return 10 if situation.B <= MOST_ROWS else 45
+
+    def variant(self, layout: Layout, situation: Situation) -> str:
+        return " and ".join(kernel.program.path.stem for kernel in self.kernels)
+
+    def describe(self, layout: Layout, situation: Situation) -> Iterator[str]:
+        cell, inputs = self.cell, zip(layout.inputs, layout.learnt, strict=True)
+        tokens = [(width, learnt) for (kind, width), learnt in inputs if kind == TOKEN]
+        forward = sum(width for width, _ in tokens) + sum(layout.outputs) + cell.kept
+        backward = forward + sum(width for width, learnt in tokens if learnt) + cell.gates * cell.H
+        for name, floats, kernel in zip(("Forward", "Backward"), (forward, backward), self.kernels, strict=True):
+            yield f"{name}. Launches: 0 a step and 1 a call. Bytes a step: {4 * situation.B * floats:,}"
+            yield f"  {self._blocks(situation.B)} blocks of {kernel.threads} threads, which hold the weights"
+            yield f"  Source: {kernel.program.path}"
+
+    def _launch(self, layout: Layout, call: Call, backward: bool, own: Arguments) -> None:
+        weights, B = [call.inputs[p.weight] for p in layout.products], len(call.state[0])
+        arguments: Arguments = {
+            "T": call.T,
+            "B": B,
+            "reverse": int(call.reverse),
+            "lengths": call.lengths,
+            "resets": call.resets,
+            "matrix": weights[0] if len(weights) == 1 else torch.cat(weights),
+        }
+        self.kernels[backward](self._blocks(B), arguments | _fields("input", call.inputs[: -len(weights)]) | own)
+
+    def forward(self, layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
+        outputs, last = empty_outputs(layout, call), [torch.empty_like(s) for s in call.state]
+        own = _fields("state", call.state) | _fields("last", last) | _fields("output", outputs)
+        self._launch(layout, call, False, own | {"kept": workspace, "grads": None})
+        return outputs + last
+
+    def backward(
+        self, layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]
+    ) -> Maybe:
+        cell, B, count = self.cell, len(call.state[0]), len(layout.outputs)
+        first, records = [torch.empty_like(s) for s in call.state], workspace.new_empty(call.T * B, cell.gates * cell.H)
+        operands = list(zip(call.inputs[: -len(layout.products)], layout.inputs, layout.learnt, strict=False))
+        sums = [_blank_gradient(call, t, kind) if learnt else None for t, (kind, _), learnt in operands]
+        own = _fields("state", grads[count:]) | _fields("last", first) | _fields("output", grads[:count])
+        self._launch(layout, call, True, own | _fields("gradient", sums) | {"kept": workspace, "grads": records})
+        found = [
+            None if d is None or not need else d.sum(dim=0) if kind == SHARED else d
+            for d, (kind, _), need in zip(sums, layout.inputs, needs, strict=False)
+        ]
+        if not any(needs[len(found) :]):
+            return [*first, *found, *[None] * len(layout.products)]
+        seen = workspace[: call.T * B * cell.kept].view(-1, cell.kept)[:, : cell.H]
+        with torch.autocast(workspace.device.type, enabled=False):
+            stacked = (records.to(call.operand).T @ seen.to(call.operand)).float()
+        return [*first, *found, *stacked.split([p.N for p in layout.products])]
+
+
+def _fields(role: str, tensors: Maybe) -> Arguments:
+    return {f"{role}{number}": tensor for number, tensor in enumerate(tensors)}
+
+
+def _blank_gradient(call: Call, tensor: Tensor, kind: int) -> Tensor:
+    """Each row sums its own share of what all rows read. The kernel leaves padding as it is."""
+    if kind == SHARED:
+        return tensor.new_empty(len(call.state[0]), *tensor.shape)
+    return torch.empty_like(tensor) if call.lengths is None else torch.zeros_like(tensor)
+
+
+def _held(registers: int, one: UnitPass) -> int:
+    """The float4s of the matrix that a thread has registers for."""
+    return (registers - FRAME_REGISTERS - one.lasting) // 4
+
+
+class Resident(_Frame):
+    name, static_shared = "resident", unroll.STATIC_SHARED
+
+    def _suits(self, situation: Situation) -> bool:
+        return self.cell.H <= unroll.MAX_WIDTH
+
+    def _kernel(self, one: UnitPass, constants: dict[str, int | str], backward: bool) -> launch.Kernel:
+        width, held = unroll.width_for(self.cell.H), _held(255, one)
+        built = Program("units_resident.cuh", torch.float32, constants | {"WIDTH": width, "HELD_WEIGHTS": held}, one.source)
+        return launch.Kernel(built, "resident_units", 2 * width, unroll.overflow_bytes(self.cell.gates, width, held))
+
+
+class Clustered(_Frame):
+    name = "cluster"
+
+    def _suits(self, situation: Situation) -> bool:
+        return situation.clusters and self.cell.H in clustered.SIZES
+
+    def _blocks(self, B: int) -> int:
+        return clustered.blocks_for(B)
+
+    def _kernel(self, one: UnitPass, constants: dict[str, int | str], backward: bool) -> launch.Kernel:
+        spread = clustered.Spread(self.cell.gates, self.cell.H)
+        held = _held(spread.registers, one)
+        built = Program("units_clustered.cuh", torch.float32, constants | spread.constants(held), one.source)
+        return launch.Kernel(built, "clustered_units", spread.threads, spread.shared(held, backward))
+
+
+def in_a_frame(cell: UnitCell) -> _Frame:
+    return Resident(cell) if cell.H <= unroll.MAX_WIDTH else Clustered(cell)

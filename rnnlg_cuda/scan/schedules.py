@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from rnnlg_cuda.kernels.cuda.scan import Rows
+from rnnlg_cuda.kernels.cuda.units import in_a_frame
 from rnnlg_cuda.kernels.signatures.scan import KEPT
 from rnnlg_cuda.kernels.signatures.schedules import Pass, Schedule, Situation
 from rnnlg_cuda.kernels.triton.scan import BACKWARD, INFERENCE, Generated
 from rnnlg_cuda.scan.emitters import cuda
+from rnnlg_cuda.scan.emitters.cuda_units import unit_cell
 from rnnlg_cuda.scan.emitters.triton import Emitter
 from rnnlg_cuda.scan.emitters.triton_products import BYTES, resident_elements
 from rnnlg_cuda.scan.planning.launches import Cutting, Kernel, Phase
@@ -64,11 +66,15 @@ def stepped(plan: Plan) -> Schedule | None:
     return Generated("stepped", partial(_emit, plan, _stepped_where_needed), lambda situation: 40)
 
 
+def framed(plan: Plan) -> Schedule | None:
+    return (cell := unit_cell(plan)) and in_a_frame(cell)
+
+
 def rows(plan: Plan) -> Schedule:
     return Rows(cuda.source(plan))
 
 
-BUILDERS: list[Callable[[Plan], Schedule | None]] = [tiled, rows, grouped, stepped]
+BUILDERS: list[Callable[[Plan], Schedule | None]] = [tiled, framed, rows, grouped, stepped]
 
 
 def schedules(plan: Plan) -> dict[str, Schedule]:

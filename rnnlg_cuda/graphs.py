@@ -72,7 +72,7 @@ class Replayer:
     def __init__(self, device: torch.device, most: float = math.inf) -> None:
         """When more than `most` sets of buffers are needed, it starts afresh."""
         self.device, self._most, self._recorder = device, most, CudaRecorder(device)
-        self._graphs: dict[Hashable, Work | None] = {}
+        self._graphs: dict[Hashable, dict[int, Work]] = {}
         self._buffers: dict[Hashable, list[Tensor]] = {}
 
     def fixed(self, key: Hashable, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -83,13 +83,17 @@ class Replayer:
             self.close()
         return self._buffers.setdefault(key, [tensor.clone() for tensor in tensors])
 
-    def run(self, key: Hashable, work: Work) -> None:
+    def run(self, key: Hashable, work: Work, times: int = 1) -> int:
+        """Runs it so many `times` in one graph, but only once as a warm-up. Returns how often it ran."""
         if key not in self._graphs:
             self._recorder.warm_up(work)
-            self._graphs[key] = None
-            return
-        replay = self._graphs[key] = self._graphs[key] or self._recorder.capture(work)
-        replay()
+            self._graphs[key] = {}
+            return 1
+        replays = self._graphs[key]
+        if times not in replays:
+            replays[times] = self._recorder.capture(lambda: [work() for _ in range(times)])
+        replays[times]()
+        return times
 
     def close(self) -> None:
         """A dead graph's pool cannot be used again, and is freed only by emptying the allocator's cache."""

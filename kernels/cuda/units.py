@@ -61,7 +61,10 @@ class _Frame:
         ]
 
     def rank(self, layout: Layout, situation: Situation) -> int | None:
-        if not self._suits(situation) or max(self.cell.forward.lasting, self.cell.backward.lasting) > MOST_LASTING:
+        if (
+            not self._suits(situation)
+            or max(self.cell.forward.lasting, self.cell.backward.lasting) > MOST_LASTING
+        ):
             return None
         if max(kernel.shared for kernel in self.kernels) + self.static_shared > situation.shared:
             return None
@@ -75,7 +78,9 @@ class _Frame:
         tokens = [(width, learnt) for (kind, width), learnt in inputs if kind == TOKEN]
         forward = sum(width for width, _ in tokens) + sum(layout.outputs) + cell.kept
         backward = forward + sum(width for width, learnt in tokens if learnt) + cell.gates * cell.H
-        for name, floats, kernel in zip(("Forward", "Backward"), (forward, backward), self.kernels, strict=True):
+        for name, floats, kernel in zip(
+            ("Forward", "Backward"), (forward, backward), self.kernels, strict=True
+        ):
             yield f"{name}. Launches: 0 a step and 1 a call. Bytes a step: {4 * situation.B * floats:,}"
             yield f"  {self._blocks(situation.B)} blocks of {kernel.threads} threads, which hold the weights"
             yield f"  Source: {kernel.program.path}"
@@ -90,7 +95,9 @@ class _Frame:
             "resets": call.resets,
             "matrix": weights[0] if len(weights) == 1 else torch.cat(weights),
         }
-        self.kernels[backward](self._blocks(B), arguments | _fields("input", call.inputs[: -len(weights)]) | own)
+        self.kernels[backward](
+            self._blocks(B), arguments | _fields("input", call.inputs[: -len(weights)]) | own
+        )
 
     def forward(self, layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
         outputs, last = empty_outputs(layout, call), [torch.empty_like(s) for s in call.state]
@@ -102,11 +109,16 @@ class _Frame:
         self, layout: Layout, call: Call, workspace: Tensor, grads: Maybe, needs: Sequence[bool]
     ) -> Maybe:
         cell, B, count = self.cell, len(call.state[0]), len(layout.outputs)
-        first, records = [torch.empty_like(s) for s in call.state], workspace.new_empty(call.T * B, cell.gates * cell.H)
+        first, records = (
+            [torch.empty_like(s) for s in call.state],
+            workspace.new_empty(call.T * B, cell.gates * cell.H),
+        )
         operands = list(zip(call.inputs[: -len(layout.products)], layout.inputs, layout.learnt, strict=False))
         sums = [_blank_gradient(call, t, kind) if learnt else None for t, (kind, _), learnt in operands]
         own = _fields("state", grads[count:]) | _fields("last", first) | _fields("output", grads[:count])
-        self._launch(layout, call, True, own | _fields("gradient", sums) | {"kept": workspace, "grads": records})
+        self._launch(
+            layout, call, True, own | _fields("gradient", sums) | {"kept": workspace, "grads": records}
+        )
         found = [
             None if d is None or not need else d.sum(dim=0) if kind == SHARED else d
             for d, (kind, _), need in zip(sums, layout.inputs, needs, strict=False)
@@ -143,8 +155,15 @@ class Resident(_Frame):
 
     def _kernel(self, one: UnitPass, constants: dict[str, int | str], backward: bool) -> launch.Kernel:
         width, held = unroll.width_for(self.cell.H), _held(255, one)
-        built = Program("units_resident.cuh", torch.float32, constants | {"WIDTH": width, "HELD_WEIGHTS": held}, one.source)
-        return launch.Kernel(built, "resident_units", 2 * width, unroll.overflow_bytes(self.cell.gates, width, held))
+        built = Program(
+            "units_resident.cuh",
+            torch.float32,
+            constants | {"WIDTH": width, "HELD_WEIGHTS": held},
+            one.source,
+        )
+        return launch.Kernel(
+            built, "resident_units", 2 * width, unroll.overflow_bytes(self.cell.gates, width, held)
+        )
 
 
 class Clustered(_Frame):

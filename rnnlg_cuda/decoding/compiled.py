@@ -1,4 +1,4 @@
-"""The search as one CPU kernel, with no Python between its tokens."""
+"""The search as one kernel, with no Python between its tokens."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlg_cuda.decoding import one_launch
 from rnnlg_cuda.decoding.constraints import PureConstraint, SlotComplete, Tensors
 from rnnlg_cuda.decoding.facts import FactComplete
 from rnnlg_cuda.decoding.hypotheses import Sentence
@@ -57,15 +58,17 @@ def plan(problem: Problem) -> Plan:
     constraint, tensors = problem.constraint, [problem.start, *problem.state, *problem.context]
     if isinstance(problem.step, Uncompiled):
         return _plain("its step is written in Python")
+    device = problem.start.device
     for tensor in tensors:
-        if not tensor.is_cpu or tensor.dtype == torch.float64 or not modes.is_dense(tensor):
-            return _plain("one of its tensors is not on the CPU, or is float64 or sparse")
-    if problem.start.is_floating_point() or not backends.is_native("cpu"):
-        return _plain("its tokens are floats, or the CPU's kernels are not in use")
+        if tensor.device != device or tensor.dtype == torch.float64 or not modes.is_dense(tensor):
+            return _plain("one of its tensors is on another device, or is float64 or sparse")
+    if problem.start.is_floating_point() or device.type not in backends.PACKAGES:
+        return _plain("its tokens are floats, or its device has no kernels")
+    on_gpu = not backends.is_native(device.type)
     decided = plans.decide([t for t in tensors if t.numel()], torch.float32, optional=True)
     if decided.route != "kernel":
         return _plain(decided.reason)
-    is_pure = isinstance(constraint, PureConstraint) and not problem.goes_on
+    is_pure = isinstance(constraint, PureConstraint) and not problem.goes_on and not on_gpu
     if constraint is not None and type(constraint) not in (SlotComplete, FactComplete) and not is_pure:
         return _plain("its constraint is written in Python")
     start = problem.start.long().contiguous()
@@ -83,6 +86,8 @@ def plan(problem: Problem) -> Plan:
     widths = rules.program.layout(rules.sizes).outputs if rules else [r.shape[1] for r in problem.rules[:1]]
     if not 0 <= (problem.end or 0) < V or any(width != V for width in widths):
         return _plain("its logits do not fit the end token or the constraint")
+    if on_gpu and (reason := one_launch.misfit(problem, model)):
+        return _plain(reason)
     what = f"One kernel, with the step compiled to {model.program.path}"
     return decided._replace(what=what, run=partial(_run, problem, start, model, rules))
 
@@ -93,21 +98,29 @@ def _plain(reason: str) -> Plan:
 
 def _traced(step: Any, start: Tensor, state: Tensors, context: Tensors) -> Traced | str:
     description = step.described() if isinstance(step, Pure) and not modes.global_hooks() else None
-    if description is not None:
-        return pure(step, description, start, state, context)
-    found = traced(step, start, state, context)
-    if not isinstance(found, str) and not all(t.is_cpu for t in found.tensors):
-        return "it reads a tensor that is not on the CPU"
+    if description is None:
+        found = traced(step, start, state, context)
+    else:
+        found = pure(step, description, start, state, context)
+    if isinstance(found, str):
+        return found
+    if not all(t.device == start.device or (t.is_cpu and not t.dim()) for t in found.tensors):
+        return "it reads a tensor that is on another device"
     return found
 
 
 def _run(problem: Problem, start: Tensor, model: Traced, rules: Traced | None) -> Outcome | None:
-    with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
+    kind = start.device.type
+    with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
         step, banning = (one and one.program.bound(*one[1:]) for one in (model, rules))
-    assert step is not None
-    own = problem.rules
-    if problem.goes_on:  # the kernel then writes to both
-        step, own = step._replace(state=[t.clone() for t in step.state]), tuple([t.clone() for t in own])
+        assert step is not None
+        options = _options(problem, start)
+        if model.program.on_gpu:
+            return one_launch.search(problem, model, step, _debts(problem.constraint, problem.rules), options)
+    return _on_the_cpu(problem, step, banning, options)
+
+
+def _options(problem: Problem, start: Tensor) -> kernel.Options:
     end = -1 if problem.end is None else problem.end
     options, selection = (
         kernel.Options(problem.steps, problem.room, end, start, problem.goes_on),
@@ -122,6 +135,15 @@ def _run(problem: Problem, start: Tensor, model: Traced, rules: Traced | None) -
         options = options._replace(
             **selection._replace(top_k=min(selection.top_k, LARGEST))._asdict(), noise=problem.noise
         )
+    return options
+
+
+def _on_the_cpu(
+    problem: Problem, step: kernel.Step, banning: kernel.Step | None, options: kernel.Options
+) -> Outcome | None:
+    own = problem.rules
+    if problem.goes_on:  # the kernel then writes to both
+        step, own = step._replace(state=[t.clone() for t in step.state]), tuple([t.clone() for t in own])
     if (found := kernel.search(step, banning, _debts(problem.constraint, own), options)) is None:
         return None
     tokens = iter(found[1].tolist())

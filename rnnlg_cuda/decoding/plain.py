@@ -20,6 +20,7 @@ from rnnlg_cuda.decoding.problem import Kept, Outcome, Problem, Step
 from rnnlg_cuda.decoding.selection import Picks
 
 SYNC_EVERY = 4  # steps between asking a GPU which jobs have finished
+STEPS_A_GRAPH = 8
 GRAPHED_ROWS = 1024  # with more, launches matter less than dropping the jobs that have finished
 
 
@@ -36,6 +37,13 @@ class Frontier(NamedTuple):
 
 
 def search(problem: Problem, graph: bool | Kept) -> Outcome:
+    record, last = all_picks(problem, graph)
+    sentences = problem.selection.sentences(record, problem.end)
+    return Outcome(sentences, last.state, last.rules) if problem.goes_on else Outcome(sentences)
+
+
+def all_picks(problem: Problem, graph: bool | Kept) -> tuple[list[np.ndarray], Frontier]:
+    """Those of all steps, as (T,jobs,width), and the last frontier."""
     selection, device = problem.selection, problem.start.device
     count = len(problem.start) * selection.draws
     if count * selection.width > GRAPHED_ROWS or not graphs.available(device):
@@ -61,8 +69,7 @@ def search(problem: Problem, graph: bool | Kept) -> Outcome:
     else:
         with graphs.LOCK, closing(graphs.Replayer(device)) as replayer:
             record, last = _replayed(problem, opening, start, context, chances, Kept(replayer, None))
-    sentences = selection.sentences([array[:, :count] for array in record], problem.end)
-    return Outcome(sentences, last.state, last.rules) if problem.goes_on else Outcome(sentences)
+    return [array[:, :count] for array in record], last
 
 
 def _once_an_input(step: Step, draws: int, tokens: Tensor, state: Tensors, *context: Tensor) -> Any:
@@ -165,8 +172,8 @@ def _record(spells: list[tuple[Tensor, list[Picks]]], total: int) -> list[np.nda
 def _replayed(
     problem: Problem, opening: Problem, start: Frontier, context: Tensors, chances: Tensor | None, kept: Kept
 ) -> tuple[list[np.ndarray], Frontier]:
-    """After the first step it works on copies whose shapes and addresses are fixed, so that a step is one
-    CUDA graph."""
+    """After the first step it works on copies whose shapes and addresses are fixed, so that several steps
+    are one CUDA graph. No step is taken past the last, where a person's own may index out of range."""
     selection, room = problem.selection, start.tokens.new_full((), problem.room)
     first, picks = _advance(
         opening, start, context, room, None if chances is None else chances[0], not problem.room
@@ -192,13 +199,20 @@ def _replayed(
         room.sub_(1)
         t.add_(1)
 
-    done = 1
-    while done < problem.steps and (done % SYNC_EVERY or not selection.finished(tally).all()):
+    may_finish = problem.end is not None or problem.constraint is not None
+    done, asked, unforced = 1, 1, min(problem.steps, problem.room)
+    while done < problem.steps:
+        if may_finish and done - asked >= STEPS_A_GRAPH:
+            if selection.finished(tally).all():
+                break
+            asked = done
         if done == problem.room:
             step_in_place(last=True)
+            done += 1
         else:
-            kept.replayer.run(key, step_in_place)
-        done += 1
+            done += kept.replayer.run(
+                key, step_in_place, STEPS_A_GRAPH if unforced - done >= STEPS_A_GRAPH else 1
+            )
     return [array[:done].to("cpu", copy=True).numpy() for array in notes], now  # before another search's turn
 
 

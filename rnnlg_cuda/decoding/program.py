@@ -1,4 +1,4 @@
-"""A search's step, compiled: its forward stages as C++, and what PyTorch does once ahead of them."""
+"""A search's step, compiled: its forward stages as C++ or CUDA, and what PyTorch does once ahead of them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.cpu import frozen, scan, search
+from rnnlg_cuda.kernels.cuda import search as cuda_search
 from rnnlg_cuda.kernels.signatures.scan import ROW, STATE, WEIGHT, Layout
 from rnnlg_cuda.nn.packing import Packing, packings_of
+from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.watching import readable, watch
 from rnnlg_cuda.scan import stages
-from rnnlg_cuda.scan.emitters import cpp
+from rnnlg_cuda.scan.emitters import cpp, cuda_step
 from rnnlg_cuda.scan.execution.inputs import Inputs, shaped
 from rnnlg_cuda.scan.frontend.record import refs
 from rnnlg_cuda.scan.frontend.step import PROBES, Step
@@ -59,10 +61,11 @@ class Program:
         except RecursionError:
             raise Refusal("it has too long a chain of operations") from None
         verify_plan(plan)
-        self.source = cpp.source(plan)
+        self.on_gpu = not backends.is_native(device_type)
+        self.by_token = [self._needs_only_the_token(x) for x in plan.products]
+        self.source = cuda_step.source(plan, self.by_token) if self.on_gpu else cpp.source(plan)
         stages.show("The source", [self.source])
         self._ahead = [x for x in plan.inputs if x not in self._origins]
-        self._by_token = [self._needs_only_the_token(x) for x in plan.products]
         # The weights that may be packed once: no argument and no changing number goes into them.
         steady = {
             x for x in plan.inputs if x.kind == WEIGHT and min(self._origins[x], default=0) >= step.arguments
@@ -73,7 +76,8 @@ class Program:
 
     def _start(self) -> None:
         """All that belongs to this process."""
-        self.path, self._inputs = scan.prepare(self.source), Inputs(self._lowered)
+        self.path = cuda_search.program(self.source, True).path if self.on_gpu else scan.prepare(self.source)
+        self._inputs = Inputs(self._lowered)
         self._layouts: dict[tuple[int, ...], Layout] = {}
         self._packed: WeakKeyDictionary[Packing, dict[Node, tuple[list[Any], Tensor]]] = WeakKeyDictionary()
 
@@ -128,11 +132,11 @@ class Program:
 
     def bound(self, tensors: Sequence[Tensor], numbers: Sequence[Any], sizes: Values) -> search.Step:
         """Does the work ahead of the loop. The step's `tensors` have one row for each input."""
-        packed, stale = self._frozen_weights(tensors)
+        packed, stale = ({}, {}) if self.on_gpu else self._frozen_weights(tensors)
         made = self._inputs(tensors, numbers, sizes, Order(1), unwanted=packed.keys() - self._read_ahead)
         if self._ahead:
             given = {x: shaped(x, tensor, sizes, sizes[BATCH]) for x, tensor in made.items()}
-            found = interpret(self._ahead, given, sizes, torch.empty(0, dtype=torch.float32, device="cpu"))
+            found = interpret(self._ahead, given, sizes, tensors[0].new_empty(0, dtype=torch.float32))
             for x, tensor in zip(self._ahead, found, strict=True):
                 made[x] = tensor.expand(1, sizes[BATCH], *tensor.shape[2:]) if x.kind == ROW else tensor
         for x, (packing, watches) in stale.items():
@@ -144,7 +148,32 @@ class Program:
         addresses = [readable(tensor).data_ptr() for tensor in inputs]
         formats = [packed[x.args[1]][1] if x.args[1] in packed else 0 for x in self._plan.products]
         state = self._inputs.state(tensors)[1 : len(self._lowered.template.state)]
-        return search.Step(self.layout(sizes), state, inputs, addresses, formats, self._by_token)
+        return search.Step(self.layout(sizes), state, inputs, addresses, formats, self.by_token)
+
+    def token_tables(self, inputs: Sequence[Tensor], tokens: Tensor, sizes: Values) -> dict[int, Tensor]:
+        """Each product that depends on the token alone, by its number, with a row for each of `tokens`."""
+        pairs, token = zip(self._plan.inputs, inputs, strict=True), self._lowered.graph.state[0]
+        given = {x: shaped(x, tensor, sizes, 1) for x, tensor in pairs if x.kind < ROW}
+        given[token] = shaped(token, tokens, sizes, len(tokens))
+        products = {n: x for n, x in enumerate(self._plan.products) if self.by_token[n]}
+        found = interpret(list(products.values()), given, sizes, tokens.new_empty(0, dtype=torch.float32))
+        return {
+            n: table[0].expand(len(tokens), -1).contiguous() for n, table in zip(products, found, strict=True)
+        }
+
+    def interpreted(
+        self, inputs: Sequence[Tensor], tokens: Tensor, state: Sequence[Tensor], sizes: Values
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The logits and the new state, by the graph in float64. The others are as `bound` gives them."""
+        graph, N, like = self._lowered.graph, len(tokens), tokens.new_empty(0, dtype=torch.float64)
+        carried = zip(graph.state, (tokens, *state, like.new_zeros(N)), strict=False)  # and a fault's code
+        given = {
+            x: shaped(x, tensor.double() if tensor.is_floating_point() else tensor, sizes, N)
+            for x, tensor in (*zip(self._plan.inputs, inputs, strict=True), *carried)
+        }
+        found = interpret([*graph.outputs, *graph.ends[1 : 1 + len(state)]], given, sizes, like)
+        rows = [y[0].expand(N, *y.shape[2:]).reshape(N, -1) for y in found]
+        return torch.cat(rows[: len(graph.outputs)], dim=1).float(), tuple(rows[len(graph.outputs) :])
 
     def _frozen_weights(
         self, tensors: Sequence[Tensor]

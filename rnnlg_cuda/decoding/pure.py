@@ -14,6 +14,7 @@ from rnnlg_cuda.decoding.problem import Logits
 from rnnlg_cuda.decoding.program import Program
 from rnnlg_cuda.decoding.tracing import AsCell, Traced
 from rnnlg_cuda.errors import BackendError
+from rnnlg_cuda.ops import backends
 from rnnlg_cuda.ops.torch_private import lacking
 from rnnlg_cuda.scan import trees
 from rnnlg_cuda.scan.frontend.step import Probe, Step, is_widened
@@ -71,7 +72,8 @@ def pure(
         shapes.append((*map(SYMBOLS.__getitem__, letters), *tensor.shape[len(letters) :]))
     tensors, identities = arguments + own, list(map(id, own))
     shapes += [tuple(tensor.shape) for tensor in own]
-    dtypes, widened = [t.dtype for t in tensors], is_widened(state, torch.is_autocast_enabled("cpu"))
+    device_type = start.device.type
+    dtypes, widened = [t.dtype for t in tensors], is_widened(state, torch.is_autocast_enabled(device_type))
     key: Any = (
         type(step),
         settings,
@@ -80,6 +82,7 @@ def pure(
         tuple(dtypes),
         tuple(map(identities.index, identities)),
         widened,
+        backends.is_native(device_type),
     )
     first = 2 + len(state)  # of the context
 
@@ -94,7 +97,11 @@ def pure(
         others = _other_tensors(step, own)
         with_rows = range(first, len(arguments))
         known.append(
-            _program(key, Step(function, shapes, dtypes, 1, first - 1, len(arguments), widened, with_rows))
+            _program(
+                key,
+                Step(function, shapes, dtypes, 1, first - 1, len(arguments), widened, with_rows),
+                device_type,
+            )
         )
     return (
         known[0] if isinstance(known[0], str) else Traced(known[0], tensors, (), dict(sorted(sizes.items())))
@@ -104,15 +111,15 @@ def pure(
 def _other_tensors(step: Pure, own: list[Tensor]) -> dict[int, Any]:
     """Copies of those that only show a shape, by their originals' identity. A trace cannot copy them."""
     copy.deepcopy(step, copies := {id(tensor): tensor for tensor in own})
-    return {identity: part for identity, part in copies.items() if isinstance(part, Tensor)}
+    return {identity: part.cpu() for identity, part in copies.items() if isinstance(part, Tensor)}
 
 
-def _program(key: Hashable, step: Step) -> Program | str:
+def _program(key: Hashable, step: Step, device_type: str) -> Program | str:
     if missing := lacking("recording"):
         return missing
     try:
         if (program := saved_programs.load(key)) is None:
-            saved_programs.save(key, program := Program(step))
+            saved_programs.save(key, program := Program(step, device_type))
     except (Refusal, BackendError) as refusal:
         return str(refusal)
     return program

@@ -63,12 +63,14 @@ def _refusals(key: Hashable) -> list[str]:
 
 
 @lru_cache(1024)
-def _stand_ins(rows: tuple[tuple[torch.Size, torch.dtype], ...], states: int, least: int) -> Arguments:
+def _stand_ins(
+    rows: tuple[tuple[torch.Size, torch.dtype], ...], states: int, least: int, device: torch.device
+) -> Arguments:
     """A step's arguments, with no memory behind them. Their number of rows is no other size of theirs."""
     taken = {size for shape, _ in rows for size in shape}
     N = next(size for size in count(least) if size not in taken)
     x, tokens, *others = (
-        torch.zeros((), dtype=dtype, device="cpu").expand(N, *shape)
+        torch.zeros((), dtype=dtype, device=device).expand(N, *shape)
         for shape, dtype in (*[((), torch.int64)] * 2, *rows)
     )
     return describe(None, x[None], (tokens, tuple(others[:states])), tuple(others[states:]), 0, 1)
@@ -79,16 +81,20 @@ _ignores_the_count: WeakKeyDictionary[Program, bool] = WeakKeyDictionary()
 
 def traced(step: Step, start: Tensor, state: Tensors, context: Tensors) -> Traced | str:
     """Or why the step is not compiled."""
-    compiler, cell, autocast = _compiler(_kind_of(step)), AsCell(step), torch.is_autocast_enabled("cpu")
+    compiler, cell, autocast = (
+        _compiler(_kind_of(step)),
+        AsCell(step),
+        torch.is_autocast_enabled(start.device.type),
+    )
     rows = tuple([(tensor.shape[1:], tensor.dtype) for tensor in (*state, *context)])
 
     def find(least: int) -> Any:
-        given = _stand_ins(rows, len(state), least)
+        given = _stand_ins(rows, len(state), least, start.device)
         given = given._replace(scope=given.scope | {"cell": cell})
         found = compiler.find(given, autocast)
         if isinstance(found, str) and found != str(RESTLESS):
             # After a refusal the compiler pauses, even for other steps of this code. Each gets one try.
-            key = outline(step), least, *[(len(shape), dtype) for shape, dtype in rows]
+            key = outline(step), least, start.device, *[(len(shape), dtype) for shape, dtype in rows]
             if not (refusals := _refusals(key)):
                 if not isinstance(found := compiler.find(given, autocast, patient=True), str):
                     return found

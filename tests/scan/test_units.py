@@ -75,7 +75,9 @@ def test_a_cell_of_many_parts_in_reverse():
 )
 def test_a_cell_whose_units_meet_gets_another_schedule(step):
     with backends.activate("emulated"):
-        told = nn.Scan(Cell(step, w=Linear(6, 6))).explain(torch.randn(2, 3, 6), torch.randn(3, 6), target="sm_90")
+        told = nn.Scan(Cell(step, w=Linear(6, 6))).explain(
+            torch.randn(2, 3, 6), torch.randn(3, 6), target="sm_90"
+        )
     assert "resident" not in told and "rows" in told
 
 

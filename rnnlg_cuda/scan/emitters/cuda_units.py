@@ -167,7 +167,9 @@ class _Pass:
         return sum(address.offsets) + sum(i * step for i, step in zip(corner, address.strides, strict=True))
 
     def _is_a_tokens_gradient(self, array: Any) -> bool:
-        return isinstance(array, tuple) and array[0] == "gradient" and self.plan.inputs[array[1]].kind == TOKEN
+        return (
+            isinstance(array, tuple) and array[0] == "gradient" and self.plan.inputs[array[1]].kind == TOKEN
+        )
 
     def _written(self, piece: Piece, half: str) -> str:
         array, column = piece

@@ -15,7 +15,7 @@ from rnnlg_cuda.kernels.cuda.program import Arguments, Program
 from rnnlg_cuda.kernels.signatures.scan import SHARED, TOKEN, Call, Layout, empty_outputs
 from rnnlg_cuda.kernels.signatures.schedules import Maybe, Situation
 
-FRAME_REGISTERS = 72  # for addresses, the product's sums and a step's passing values
+FRAME_REGISTERS = 80  # for addresses, the product's sums and a step's passing values
 MOST_LASTING = 64
 # Beyond a few rounds of blocks, tiles of rows on tensor cores should win.
 MOST_ROWS = 512

@@ -13,9 +13,10 @@ from rnnlg_cuda.kernels.cuda.units import UnitCell, UnitPass
 from rnnlg_cuda.kernels.signatures.scan import ROW, TOKEN
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
+from rnnlg_cuda.scan.emitters.cuda import _type
 from rnnlg_cuda.scan.graph.nodes import INT, Node
 from rnnlg_cuda.scan.planning.nests import Address, Nest
-from rnnlg_cuda.scan.planning.plan import Plan, width_of
+from rnnlg_cuda.scan.planning.plan import Plan
 from rnnlg_cuda.scan.planning.stages import Work
 
 MOST_GATES, MOST_PIECES = 4, 8  # of the product, and of any other array
@@ -51,7 +52,7 @@ def unit_cell(plan: Plan) -> UnitCell | None:
     H, rows = operand.size, sum(x.size for x in plan.products)
     try:
         _require(rows <= MOST_GATES * H and not any(x.size % H for x in plan.products))
-        _require(not any(sizes.varies(x.size) or x.dtype == INT for x in plan.inputs))
+        _require(not any(sizes.varies(x.size) for x in plan.inputs))
         kept = {(operand, 0): 0}
         backward = _Pass(plan, H, kept, backward=True).emitted()  # which finds what forward must keep
         forward = _Pass(plan, H, kept, backward=False).emitted()
@@ -68,6 +69,7 @@ class _Pass:
         self.works = plan.works[backward]
         self.made = {work.writes for work in self.works}
         self.variables: dict[Hashable, str] = {}
+        self.types: dict[str, str] = {}  # of the variables that hold inputs
         self.written_in: dict[Piece, str] = {}  # which half
         self.lines: dict[str, list[str]] = defaultdict(list)  # by method
         self.lasting = 0  # variables that are held while the product runs
@@ -155,15 +157,15 @@ class _Pass:
                 else:
                     _require(value.op != "load_within")
                     found = text.operation(value) if value.args else text.number(value)
-                lines.append(f"const {'i64' if value.dtype == INT else 'float'} v{number} = {found};")
-            _require(store.address.strides[-1] == 1)
+                lines.append(f"const {_type(value.dtype)} v{number} = {found};")
+            _require(store.address.strides[-1] == 1 and store.address.dtype != INT)
             piece = store.address.array, self._column(store.address, corner)
             adds = store.how == "add" and not self._is_a_tokens_gradient(piece[0])
             lines.append(f"{self._written(piece, half)} {'+=' if adds else '='} v{store.value};")
             self.lines[half] += text.block("", lines)
 
     def _column(self, address: Address, corner: Sequence[int]) -> int:
-        _require(address.dtype != INT and not address.lookups and address.strides[-1] in (0, 1))
+        _require(not address.lookups and address.strides[-1] in (0, 1))
         return sum(address.offsets) + sum(i * step for i, step in zip(corner, address.strides, strict=True))
 
     def _is_a_tokens_gradient(self, array: Any) -> bool:
@@ -198,11 +200,13 @@ class _Pass:
         if array in self.plan.given:  # which nobody writes, so any unit may read any of it
             assert isinstance(array, Node)
             tensor = f"a.input{self.plan.inputs.index(array)}"
-            if array.kind == TOKEN:
-                return self._fetched((piece, own), half, f"{tensor}[token * {width_of(array)} + {place}]")
-            row = f"b * {width_of(array)} + " if array.kind == ROW else ""
-            return self._fetched((piece, own), None, f"{tensor}[{row}{place}]")
-        _require(own and column % self.H == 0)
+            row = {TOKEN: f"token * {array.size} + ", ROW: f"b * {array.size} + "}.get(array.kind, "")
+            name = self._fetched(
+                (piece, own), half if array.kind == TOKEN else None, f"{tensor}[{row}{place}]"
+            )
+            self.types[name] = _type(array.dtype)
+            return name
+        _require(own and column % self.H == 0 and address.dtype != INT)
         if piece in self.variables:
             self.lasting += self.written_in.get(piece, half) != half
             return self.variables[piece]
@@ -239,9 +243,10 @@ class _Pass:
         yield "struct Pass : Sequences {"
         yield from (f"  const float* state{i};\n  float* last{i};" for i in states)
         yield from (f"  float* output{k};" for k in outputs)
-        yield from (f"  const float* input{i};" for i in operands)
+        yield from (f"  const {_type(x.dtype)}* input{i};" for i, x in enumerate(plan.operands))
         yield from (f"  float* gradient{i};" for i in operands if self.backward)
-        yield from ("};", "", "struct Unit {", "  int j;", f"  float {', '.join(self.variables.values())};")
+        yield from ("};", "", "struct Unit {", "  int j;")
+        yield from (f"  {self.types.get(name, 'float')} {name};" for name in self.variables.values())
         self.lines["start"].insert(0, "j = unit;")
         for method, parameters in PARAMETERS.items():
             head = f"DEVICE void {method}({parameters}){' const' * (method == 'clear')}"

@@ -8,9 +8,8 @@
 // A warp waits for its loads in groups, not one by one, so a step takes up all that was loaded for it before
 // it loads anything more.
 //
-// `Cell` is the pointwise part (cells/). A `Side` is what else feeds the cell: nothing (recurrence.cu), a
-// dialogue act (sclstm.cu) or attention (attention_decoder.cu). Every thread calls its hooks, so they may
-// hold barriers.
+// `Cell` is the pointwise part (cells/). A `Side` is what else feeds the cell: nothing (recurrence.cu) or a
+// dialogue act (sclstm.cu). Every thread calls its hooks, so they may hold barriers.
 //
 // Limits: H is a compile-time constant of at most 128. T and B are run-time values.
 

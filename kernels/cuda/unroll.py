@@ -1,4 +1,4 @@
-"""What the launchers of the three recurrent kernels share: sizes of blocks, and the time loop's arguments."""
+"""What the launchers of the recurrent kernels share: sizes of blocks, and the time loop's arguments."""
 
 from typing import Any, NamedTuple
 

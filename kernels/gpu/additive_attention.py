@@ -10,7 +10,7 @@ from rnnlg_cuda.kernels.triton.additive_attention import Attended, Gradients, So
 
 
 def _sources(inputs: Inputs) -> Sources:
-    return Sources(inputs.query, inputs.keys, inputs.v, inputs.values, inputs.lengths, None)
+    return Sources(inputs.query, inputs.keys, inputs.v, inputs.values, inputs.lengths)
 
 
 def workspace_size(inputs: Inputs, options: Options) -> int:
@@ -20,9 +20,7 @@ def workspace_size(inputs: Inputs, options: Options) -> int:
 
 def forward(inputs: Inputs, options: Options, workspace: Tensor | None) -> Outputs:
     outputs = empty_outputs(inputs, options)
-    attended = Attended(
-        torch.empty_like(outputs.weights), outputs.weights, outputs.context, workspace, None, None
-    )
+    attended = Attended(torch.empty_like(outputs.weights), outputs.weights, outputs.context, workspace)
     with on_card(inputs.query):
         kernels.attend(_sources(inputs), attended)
     return outputs

@@ -1,4 +1,4 @@
-"""The arrays of the two things that can feed a cell beside its input: a dialogue act, and attention."""
+"""The arrays of a dialogue act, which feeds the SC-LSTM's cell beside its input."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlg_cuda.kernels.gpu.workspace import Section
-from rnnlg_cuda.kernels.signatures import attention_decoder, sclstm
+from rnnlg_cuda.kernels.signatures import sclstm
 
 
 class ActTape(NamedTuple):
@@ -30,26 +30,3 @@ class ActGradients(NamedTuple):
 def act_sections(inputs: sclstm.Inputs) -> list[Section]:
     (T, B, _), (H, D) = inputs.x.shape, inputs.weight_dc.shape
     return [((T + 1, B, D), torch.float32), ((T, B, D), torch.float32), ((T, B, H), torch.float32)]
-
-
-class AttentionTape(NamedTuple):
-    queries: Tensor  # (T,B,A)
-    weights: Tensor  # (T,B,S)
-    contexts: Tensor  # (T,B,E)
-
-
-class Attention(NamedTuple):
-    inputs: attention_decoder.Inputs
-    tape: AttentionTape | None
-
-
-class AttentionGradients(NamedTuple):
-    queries: Tensor  # (T,B,A), zero past a row's length
-    keys: Tensor
-    values: Tensor
-    context_bias: Tensor | None  # present whenever that input is
-
-
-def attention_sections(inputs: attention_decoder.Inputs) -> list[Section]:
-    (T, B, _), (_, S, E), A = inputs.x.shape, inputs.values.shape, inputs.keys.shape[2]
-    return [((T, B, A), torch.float32), ((T, B, S), torch.float32), ((T, B, E), inputs.x.dtype)]

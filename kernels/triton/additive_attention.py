@@ -3,8 +3,6 @@
 A program owns one query, in `attend` and `to_queries`, or one source, in `to_sources`, and walks over the
 other kind in tiles. So every sum has one owner and needs no atomics. The backward recomputes the tanh, and
 nothing of size (B,Q,S,A) exists. Padding is never loaded. Any Q, S, A and E will do.
-
-Queries are (B,Q,·) and all run at once, or, for a decoder, (T,B,·) and run one step t at a time.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rnnlg_cuda.kernels.triton.functions import add_mass, coarse_tanh, length_of, load, options, tanh
+from rnnlg_cuda.kernels.triton.functions import add_mass, coarse_tanh, length_of, load, options
 
 TILE = tl.constexpr(16)  # sources or queries at a time
 SPAN = tl.constexpr(128)  # of A or E at a time
@@ -26,16 +24,13 @@ class Sources(NamedTuple):
     v: Tensor
     contents: Tensor  # the values, a name that a tuple in Triton keeps for itself
     lengths: Tensor | None
-    steps: Tensor | None  # a decoder's own lengths, past which a query gives zeros
 
 
 class Attended(NamedTuple):
     scores: Tensor  # scratch, shaped like the weights
     weights: Tensor
     context: Tensor
-    kept_weights: Tensor | None  # second copies, for the backward
-    kept_context: Tensor | None
-    context_bias: Tensor | None  # (B,E); given this, the context is tanh(context + bias)
+    kept_weights: Tensor | None  # a second copy, for the backward
 
 
 class Gradients(NamedTuple):
@@ -51,24 +46,17 @@ class Gradients(NamedTuple):
 
 
 @triton.jit
-def own_query(p: Sources, t: tl.tensor, Q: tl.tensor, S: tl.tensor) -> tl.tuple:
-    """The query's row, its sequence, whether that has a step t, and how many sources it sees."""
-    program = tl.program_id(0).to(tl.int64)
-    b = program // Q
-    live = t < length_of(p.steps, b, t + 1)
-    return (
-        t.to(tl.int64) * tl.num_programs(0) + program,
-        b,
-        live,
-        tl.where(live, length_of(p.lengths, b, S), 0),
-    )
+def own_query(p: Sources, Q: tl.tensor, S: tl.tensor) -> tl.tuple:
+    """The query's row, its sequence, and how many sources it sees."""
+    row = tl.program_id(0).to(tl.int64)
+    return row, row // Q, length_of(p.lengths, row // Q, S)
 
 
-@triton.jit(do_not_specialize=["t", "Q", "S"])
+@triton.jit(do_not_specialize=["Q", "S"])
 def attention_forward(
-    p: Sources, out: Attended, t: tl.tensor, Q: tl.tensor, S: tl.tensor, A: tl.constexpr, E: tl.constexpr
+    p: Sources, out: Attended, Q: tl.tensor, S: tl.tensor, A: tl.constexpr, E: tl.constexpr
 ) -> None:
-    row, b, live, count = own_query(p, t, Q, S)
+    row, b, count = own_query(p, Q, S)
     top, mass = tl.full((), -float("inf"), tl.float32), tl.full((), 0.0, tl.float32)
     for first in range(0, count, TILE):
         s = first + tl.arange(0, TILE)
@@ -96,19 +84,14 @@ def attention_forward(
             j = first + tl.arange(0, TILE)[:, None]
             share = tl.where(j < count, tl.exp(load(out.scores, row * S + j, j < count) - top) / mass, 0.0)
             parts += share * load(p.contents, (b * S + j) * E + e[None, :], (j < count) & (e[None, :] < E))
-        context = tl.sum(parts, 0)
-        if out.context_bias is not None:
-            context = tl.where(live, tanh(context + load(out.context_bias, b * E + e, e < E)), 0.0)
-        tl.store(out.context + row * E + e, context, e < E)
-        if out.kept_context is not None:
-            tl.store(out.kept_context + row * E + e, context, e < E)
+        tl.store(out.context + row * E + e, tl.sum(parts, 0), e < E)
 
 
-@triton.jit(do_not_specialize=["t", "Q", "S"])
+@triton.jit(do_not_specialize=["Q", "S"])
 def attention_to_queries(
-    p: Sources, g: Gradients, t: tl.tensor, Q: tl.tensor, S: tl.tensor, A: tl.constexpr, E: tl.constexpr
+    p: Sources, g: Gradients, Q: tl.tensor, S: tl.tensor, A: tl.constexpr, E: tl.constexpr
 ) -> None:
-    row, b, _, count = own_query(p, t, Q, S)
+    row, b, count = own_query(p, Q, S)
     weighted = tl.zeros((TILE,), tl.float32)
     for first in range(0, count, TILE):
         s = first + tl.arange(0, TILE)
@@ -140,27 +123,20 @@ def attention_to_queries(
         tl.store(g.dquery + row * A + a, tl.sum(parts, 0) * load(p.v, a, a < A), a < A)
 
 
-@triton.jit(do_not_specialize=["Q", "S", "sequence_stride", "query_stride"])
+@triton.jit(do_not_specialize=["Q", "S"])
 def attention_to_sources(
-    p: Sources,
-    g: Gradients,
-    Q: tl.tensor,
-    S: tl.tensor,
-    sequence_stride: tl.tensor,
-    query_stride: tl.tensor,
-    A: tl.constexpr,
-    E: tl.constexpr,
+    p: Sources, g: Gradients, Q: tl.tensor, S: tl.tensor, A: tl.constexpr, E: tl.constexpr
 ) -> None:
     source = tl.program_id(0).to(tl.int64)
     b, s = source // S, source % S
-    count = tl.where(s < length_of(p.lengths, b, S), length_of(p.steps, b, Q), 0)
+    count = tl.where(s < length_of(p.lengths, b, S), Q, 0)
     for start in range(0, A, SPAN):
         a = start + tl.arange(0, SPAN)
         key = load(p.keys, source * A + a, (a < A) & (count > 0))[None, :]
         dkey, dv = tl.zeros((TILE, SPAN), tl.float32), tl.zeros((TILE, SPAN), tl.float32)
         for first in range(0, count, TILE):
             q = first + tl.arange(0, TILE)[:, None]
-            row = b * sequence_stride + q.to(tl.int64) * query_stride
+            row = b * Q + q
             hidden = coarse_tanh(key + load(p.query, row * A + a[None, :], (q < count) & (a[None, :] < A)))
             dscores = load(g.dscores, row * S + s, q < count)
             dkey += dscores * (1.0 - hidden * hidden)
@@ -173,29 +149,27 @@ def attention_to_sources(
         parts = tl.zeros((TILE, SPAN), tl.float32)
         for first in range(0, count, TILE):
             q = first + tl.arange(0, TILE)[:, None]
-            row = b * sequence_stride + q.to(tl.int64) * query_stride
+            row = b * Q + q
             dcontext = load(g.dcontext, row * E + e[None, :], (q < count) & (e[None, :] < E))
             parts += load(g.weights, row * S + s, q < count) * dcontext
         tl.store(g.dvalues + source * E + e, tl.sum(parts, 0), e < E)
 
 
-def _per_query(kernel: Any, p: Sources, arrays: Attended | Gradients, step: int | None) -> None:
-    (B, S, A), E = p.keys.shape, p.contents.shape[2]
-    Q = p.query.shape[1] if step is None else 1
-    kernel[(B * Q,)](p, arrays, step or 0, Q, S, A, E, **OPTIONS)
+def _per_query(kernel: Any, p: Sources, arrays: Attended | Gradients) -> None:
+    (B, Q, A), (_, S, E) = p.query.shape, p.contents.shape
+    kernel[(B * Q,)](p, arrays, Q, S, A, E, **OPTIONS)
 
 
-def attend(p: Sources, out: Attended, step: int | None = None) -> None:
-    _per_query(attention_forward, p, out, step)
+def attend(p: Sources, out: Attended) -> None:
+    _per_query(attention_forward, p, out)
 
 
-def to_queries(p: Sources, gradients: Gradients, step: int | None = None) -> None:
+def to_queries(p: Sources, gradients: Gradients) -> None:
     """Fills dscores and dquery."""
-    _per_query(attention_to_queries, p, gradients, step)
+    _per_query(attention_to_queries, p, gradients)
 
 
-def to_sources(p: Sources, gradients: Gradients, time_major: bool = False) -> None:
-    """Fills dkeys, dvalues and dv, once `to_queries` has run for every query."""
-    (B, S, A), E = p.keys.shape, p.contents.shape[2]
-    Q = p.query.shape[0 if time_major else 1]
-    attention_to_sources[(B * S,)](p, gradients, Q, S, *((1, B) if time_major else (Q, 1)), A, E, **OPTIONS)
+def to_sources(p: Sources, gradients: Gradients) -> None:
+    """Fills dkeys, dvalues and dv, once `to_queries` has run."""
+    (B, Q, A), (_, S, E) = p.query.shape, p.contents.shape
+    attention_to_sources[(B * S,)](p, gradients, Q, S, A, E, **OPTIONS)

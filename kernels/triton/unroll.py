@@ -5,7 +5,7 @@ in place. Programs meet only through arrays that an earlier launch wrote. Past a
 stands still. The backward step first finishes the later step's gradient of h, which needs all of that step's
 units, so one more launch at the end (t = -1) gives the gradient of h0.
 
-Any H will do. `sclstm` and `attention_decoder` add products of their own through `Feed` and `Return`;
+Any H will do. `sclstm` adds products of its own through `Feed` and `Return`;
 without one, its width F is 0.
 """
 

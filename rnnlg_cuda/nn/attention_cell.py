@@ -1,4 +1,4 @@
-"""The attention decoder on a CPU, as a cell that `Scan` compiles."""
+"""The attention decoder, as a cell that `Scan` compiles."""
 
 import copy
 import math
@@ -49,7 +49,7 @@ class _Step(torch.nn.Module):
 
 
 def _kernel(step: Step, device_type: str) -> Kernel:
-    """It skips each row's padded sources, if there is a mask."""
+    """On a CPU it skips each row's padded sources, if there is a mask."""
     kernel, real = Kernel(step, device_type), step.xs + step.states + 2
     if step.shapes[real] == (BATCH, SOURCES[0]):
         kernel.plan.source_mask = next(

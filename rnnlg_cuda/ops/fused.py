@@ -79,7 +79,11 @@ class FusedOp:
         dtype = lowered if lowered is not None and differentiable else lead.dtype
         wide = torch.float64 if dtype == torch.float64 else torch.float32
         plan = plans.decide(inputs, dtype)
-        casts = checked_dtypes(self.signature, inputs, options, plan.operand or wide, lowered is not None)
+        is_a_cell = (
+            plan.route != "plain" and self.twin.compiled is not None and not torch.compiler.is_exporting()
+        )
+        operand = wide if is_a_cell else plan.operand or wide
+        casts = checked_dtypes(self.signature, inputs, options, operand, lowered is not None)
         names = () if dtype == wide else self.results if lowered is not None else self.results + self.states
         narrow = [(self.signature.Outputs._fields.index(name), dtype) for name in names]
         is_learnt = any([t is not None and t.requires_grad for t in inputs])  # noqa: C419
@@ -91,9 +95,12 @@ class FusedOp:
         run: Any
         if plan.route == "plain":
             run = partial(_with_casts, partial(self._call_twin, options), casts, narrow)
-        elif is_native and self.twin.compiled and not torch.compiler.is_exporting():
-            plan = Plan(plan.route, f"the compiled cell of {self.name}, on the CPU")
-            run = partial(_with_casts, partial(self._call_compiled_cell, options), casts, narrow)
+        elif is_a_cell:
+            run = partial(self._call_compiled_cell, options)
+            if lowered is None and plan.operand != wide:  # so that a GPU's products still use tensor cores
+                run = partial(_under_autocast, lead.device.type, dtype, run)
+            plan = Plan(plan.route, f"the compiled cell of {self.name}")
+            run = partial(_with_casts, run, casts, narrow)
         elif plan.route == "operator":
             run = partial(_with_casts, partial(self._call_operator, options, keep), casts, narrow)
         else:
@@ -136,6 +143,11 @@ def _with_casts(
     function: Callable[..., Any], casts: Dtypes, narrow: Dtypes, tensors: MaybeTensors, frozen: Frozen | None
 ) -> MaybeTensors:
     return converted(function(converted(tensors, casts), frozen), narrow)
+
+
+def _under_autocast(device_type: str, dtype: torch.dtype, run: Callable[..., Any], *arguments: Any) -> Any:
+    with torch.autocast(device_type, dtype):
+        return run(*arguments)
 
 
 def _by_views(

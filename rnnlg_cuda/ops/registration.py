@@ -56,7 +56,7 @@ class _Operation:
     def _workspace(self, inputs: Any, options: Any, keep: bool) -> Tensor:
         # Zeroed because here it is an output, and an operator's outputs must be repeatable.
         device_type, size = inputs[0].device.type, 0
-        if keep and not (self.twin.compiled and backends.is_native(device_type)):
+        if keep and not self.twin.compiled:
             size = backends.launcher(device_type, self.name).workspace_size(inputs, options)
         return inputs[0].new_zeros(size, dtype=torch.float32)
 

@@ -29,7 +29,7 @@ def select(twin: Twin, inputs: Any, options: Any, keep: bool, shapes: Shapes | N
     The CPU's kernel can make its outputs in other `shapes` than the signature's.
     """
     device_type = inputs[0].device.type
-    if twin.compiled is not None and backends.is_native(device_type):  # for the operator
+    if twin.compiled is not None:  # for the operator
         return Plan("kernel", "a compiled cell", run=Twin(twin.signature, twin.compiled, twin.differentiable))
     module = backends.launcher(device_type, twin.name)
     if not backends.is_native(device_type):

@@ -6,8 +6,8 @@ import torch
 
 # The axes whose size compiles nothing lead each input. N counts rows that may be very wide.
 FREE_AXES = {"x": "TB", "acts": "TB", "query": "BT", "keys": "BS", "values": "BS"}
-FREE_AXES |= dict.fromkeys(("d0", "h0", "c0", "mask", "act_bias", "context_bias"), "B")
-FREE_AXES |= dict.fromkeys(("lengths", "source_lengths"), "B")
+FREE_AXES |= dict.fromkeys(("d0", "h0", "c0", "mask", "act_bias"), "B")
+FREE_AXES |= {"lengths": "B"}
 FREE_AXES |= dict.fromkeys(("hidden", "targets", "logits", "scores", "banned"), "N")
 
 

@@ -14,7 +14,7 @@ OPERATIONS = list(problems.MAKERS)
 def test_results_and_gradients_equal_the_reference(backend, operation):
     sizes = {"steps": 4, "rows": 3, "width": 20} if backend.slow else {}
     results = parity.fused_op(operation).signature.Outputs._fields
-    compiles_each_size = (backend.name, operation) == ("cpu", "attention_decoder")
+    compiles_each_size = backend.name != "eager" and operation == "attention_decoder"
     examples = settings().max_examples
 
     @settings(max_examples=examples // 2 if backend.slow or compiles_each_size else examples * 2)

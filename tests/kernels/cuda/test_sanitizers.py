@@ -21,7 +21,6 @@ CASES = {
     "lstm-overflowing": lambda: problems.recurrence("lstm", H=100, **RAGGED),
     "sclstm-few": lambda: problems.sclstm(H=19, D=70, live=12, **RAGGED),
     "sclstm-many": lambda: problems.sclstm(H=19, D=70, live=50, **RAGGED),
-    "decoder": lambda: problems.attention_decoder("gru", H=19, A=21, E=12, S=11, **RAGGED),
     "gate_cost": lambda: problems.gate_cost(D=45, **RAGGED),
 }
 
@@ -66,9 +65,9 @@ FAULTS = {
     ),
     "too little dynamic shared memory": (
         "address",
-        "decoder",
-        "(keys + count * A)",
-        "(keys + 40 * A)",
+        "lstm-overflowing",
+        "dynamic_shared + offset + threadIdx.x",
+        "dynamic_shared + offset + threadIdx.x + 1",
         "heap-buffer",
     ),
     "a misaligned vector load": ("address", "gru", "(K % 4 == 0)", "(true)", "misaligned"),

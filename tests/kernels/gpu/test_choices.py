@@ -171,7 +171,7 @@ def test_the_clock_takes_the_best_round_and_leaves_out_the_first_call():
 
 
 @pytest.mark.parametrize("backend", [b for b in backends.GPU_BACK_END if b != "emulated"], indirect=True)
-@pytest.mark.parametrize("operation", ["recurrence", "sclstm", "attention_decoder"])
+@pytest.mark.parametrize("operation", ["recurrence", "sclstm"])
 @pytest.mark.parametrize("order", [("resident", "stepped"), ("stepped", "resident")], ids="-".join)
 def test_any_kernel_can_take_anothers_workspace(backend, operation, order):
     """Under `torch.compile` the two passes choose separately."""

@@ -11,7 +11,7 @@ import torch
 
 from bench.kernels import gpu_resources
 from bench.kernels.gpu_resources import CASES, SHARED_LIMITS, Case, as_run_on
-from rnnlg_cuda.kernels.cuda import attention_decoder, recurrence, sclstm
+from rnnlg_cuda.kernels.cuda import recurrence, sclstm
 from rnnlg_cuda.kernels.cuda.launch import Kernel
 from rnnlg_cuda.kernels.cuda.program import FOLDER
 
@@ -107,9 +107,7 @@ def test_a_new_length_or_batch_compiles_nothing(case):
         assert compiled(case._replace(sizes=case.sizes | {"S": S}), T, B) == first
 
 
-@pytest.mark.parametrize(
-    "case", ["recurrence lstm H=1024 float16", "attention_decoder gru", "additive_attention"]
-)
+@pytest.mark.parametrize("case", ["recurrence lstm H=1024 float16", "additive_attention"])
 def test_inference_compiles(case):
     for kernel in launched(named(case), training=False):
         assert gpu_resources.resources(kernel, 90).spilled == 0
@@ -127,7 +125,6 @@ def test_tensor_cores_follow_torchs_precision_setting(dtype):
     [
         named("recurrence gru H=500"),
         named("sclstm H=256 D=139 float32"),
-        Case("attention_decoder", {"H": 256, "A": 256, "E": 256, "S": 20}, ("lstm",)),
     ],
     ids=lambda case: case.name,
 )
@@ -143,7 +140,6 @@ def test_plans_bound_the_static_shared_memory():
         recurrence._plan("lstm", torch.float32, 128),
         sclstm._plan(torch.float32, 128, False),
         sclstm._plan(torch.bfloat16, 80, True),
-        attention_decoder._plan("lstm", torch.float32, 80, 80, 80, 10),
     ]
     for plan in plans:
         for name in plan.program.kernels:
@@ -162,8 +158,6 @@ def test_plans_bound_the_static_shared_memory():
         (named("recurrence lstm H=256"), 90, False),
         (named("recurrence lstm H=256"), 120, False),
         (named("recurrence lstm H=320"), 120, True),
-        (named("attention_decoder lstm H=80"), 80, False),
-        (named("attention_decoder lstm H=80"), 86, True),
     ],
     ids=lambda value: getattr(value, "name", None),
 )
@@ -172,9 +166,7 @@ def test_small_layers_take_one_launch_where_the_card_has_room(case, arch, per_st
     assert min(launches) >= 4 if per_step else launches == [1, 1]
 
 
-@pytest.mark.parametrize(
-    "case", ["sclstm H=80 D=139 float32", "recurrence lstm H=96", "attention_decoder lstm H=80"]
-)
+@pytest.mark.parametrize("case", ["sclstm H=80 D=139 float32", "recurrence lstm H=96"])
 def test_one_step_of_many_sequences_shares_its_weights_in_tiles(case):
     def resident(T, B):
         return {isinstance(kernel, Kernel) for kernel in launched(named(case), T=T, B=B, training=False)}

@@ -17,8 +17,9 @@ EDGES = {
     "a full cache of features": lambda: problems.sclstm(H=19, D=16, live=16),
     "one feature too many": lambda: problems.sclstm(H=19, D=17, live=17),
     "a wide dense act": lambda: problems.sclstm(T=2, H=19, D=257, toolkit=False),
-    "a full warp of sources": lambda: problems.attention_decoder(S=32, without=("source_lengths",)),
-    "one source too many": lambda: problems.attention_decoder(S=33, without=("source_lengths",)),
+    "more sources than a warp has lanes": lambda: problems.attention_decoder(
+        S=33, without=("source_lengths",)
+    ),
     "the usual decoder": lambda: problems.attention_decoder(T=2, H=80, A=80, E=80, S=10, seed=1),
     "several tiles of sources": lambda: problems.additive_attention(
         Q=1, S=130, A=130, E=5, B=1, without=("lengths",)
@@ -88,16 +89,12 @@ def test_nan_in_the_padding_of_incoming_gradients_changes_nothing(backend, opera
     assert all(map(torch.equal, spoilt, clean))
 
 
-@pytest.mark.parametrize(
-    "operation", ["recurrence", "sclstm", "attention_decoder", "additive_attention", "gate_cost"]
-)
+@pytest.mark.parametrize("operation", ["recurrence", "sclstm", "additive_attention", "gate_cost"])
 def test_lengths_out_of_range_are_clamped(backend, operation):
     problem = problems.MAKERS[operation]()
     found = []
     for lengths in ([3, 0], [2**40, -5]):
-        problem.inputs |= dict.fromkeys(
-            {"lengths", "source_lengths"} & set(problem.inputs), np.array(lengths)
-        )
+        problem.inputs["lengths"] = np.array(lengths)
         found.append(results_and_gradients(problem, backend.device))
     assert all(map(torch.equal, *found))
 

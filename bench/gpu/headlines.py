@@ -9,7 +9,7 @@ from bench import plan, speed
 from bench.gpu import planted
 from bench.measure import OURS, Case, Planned
 
-SUITES = (*speed.SUITES, "wide_scan", "scan")
+SUITES = (*speed.SUITES, "wide_scan", "scan", "generation")
 FULL, BFLOAT = torch.float32, torch.bfloat16
 USUAL = {"T": (20,), "B": (64,)}
 
@@ -19,11 +19,13 @@ HEADLINES: list[tuple[str, dict[str, tuple[object, ...]]]] = [
     ("recurrence.layer_case", {"kind": ("LSTM",), "H": (128, 256), "ragged": (False,), **USUAL}),
     ("wide_scan.case", {"dtype": (BFLOAT,)}),
     ("wide_scan.step_case", {"H": (1024,)}),
+    ("generation.sampling_case", {"V": (96,), "B": (1,)}),
     ("whole_runs.epoch_case", {"model": ("sclstm",), "data": ("restaurant",)}),
     ("wide_scan.case", {}),
     ("wide_scan.step_case", {}),
     ("recurrence.layer_case", {"kind": ("LSTM",), "H": (512, 1024), "dtype": (BFLOAT,), **USUAL}),
     ("recurrence.layer_case", {"H": (128, 256), "dtype": (FULL,), **USUAL}),
+    ("recurrence.layer_case", {"kind": ("GRU",), "H": (512, 1024), "dtype": (BFLOAT,), **USUAL}),
     ("additive_attention.case", {"Q": (32,)}),
     ("beam_topk.case", {"V": (10_000,)}),
     ("output_loss.case", {"V": (10_000,)}),

@@ -15,8 +15,8 @@ from bench.gpu import planted
 from bench.gpu.part import LANES, ONE_THREAD, Part
 from bench.gpu.processes import Job, python
 from bench.gpu.watchdog import watched
-from bench.kernels import gpu_resources, scan
-from bench.measure import on, wait, with_gradients
+from bench.kernels import generation, gpu_resources, scan
+from bench.measure import OURS, PLAIN, Case, agree, on, wait, with_gradients
 from rnnlg_cuda import nn
 from rnnlg_cuda.kernels.gpu import choices
 from rnnlg_cuda.ops import backends, first_use, selection, variants
@@ -28,6 +28,8 @@ SECONDS = 75  # nearly all of it for compiling, on a machine whose other cores a
 CELLS = [  # with the schedule that each is pinned to
     ("LayerNormLSTM", 128, "rows"),
     ("AttentionLSTM", 128, "rows"),
+    ("PeepholeLSTM", 128, "resident"),
+    ("SLSTM", 250, "cluster"),
     ("LayerNormLSTM", 64, "grouped"),
     ("LayerNormLSTM", 1024, "stepped"),
     ("PeepholeLSTM", 500, "stepped"),
@@ -35,6 +37,10 @@ CELLS = [  # with the schedule that each is pinned to
     ("SelectiveSSM", 256, "tiled"),
     ("DeltaNet", 256, "tiled"),
 ]
+SEARCHES: dict[str, Callable[[torch.device], Case]] = {
+    "sampling": partial(generation.sampling_case, V=96, H=128, B=3),
+    "beam search with attention": partial(generation.search_case, H=40, V=300),
+}
 
 
 def _written_kernel(case: gpu_resources.Case, device: torch.device) -> str | None:
@@ -67,12 +73,21 @@ def _generated_kernel(name: str, H: int, schedule: str, device: torch.device) ->
     return first_use.disagreement(comparisons, selection.LIMITS[precision])
 
 
+def _search(make: Callable[[torch.device], Case], device: torch.device) -> str | None:
+    """In one launch, beside the plain search."""
+    case = make(device)
+    with torch.no_grad():
+        same = agree(case, PLAIN, on("fused", case.runs[OURS])(), case.runs[PLAIN]())
+    return None if same else "it disagrees with the plain search"
+
+
 def checks(device_type: str) -> dict[str, Callable[[torch.device], str | None]]:
     """By name. Each says what is wrong, if anything. The cases of `gpu_resources` reach every kernel."""
     # The CPU's kernels take float32 operands only, as do those of the oldest cards.
     major, minor = torch.cuda.get_device_capability() if device_type == "cuda" else (0, 0)
     cases = gpu_resources.as_run_on(gpu_resources.CASES, 10 * major + minor)
     written = {case.name: partial(_written_kernel, case) for case in cases}
+    written |= {name: partial(_search, make) for name, make in SEARCHES.items()}
     return written | {"Scan {} H={} {}".format(*cell): partial(_generated_kernel, *cell) for cell in CELLS}
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.measure import OURS, PLAIN, Case, Planned, Run, plainly
+from bench.measure import OURS, PLAIN, Case, Planned, Run, graphed, plainly
 from rnnlg_cuda import decoding, freeze, nn
 from rnnlg_cuda.options import Weights
 
 SAMPLING, SEARCH = "sampling", "beam search"
-LOOP, JAX, JAX_GUMBEL = "loop", "JAX", "JAX, categorical"
+LOOP, GRAPHED, JAX, JAX_GUMBEL = "loop", "loop, graph", "JAX", "JAX, categorical"
 TOKENS = 200
 SHAPES = ((96, 128, 1), (96, 128, 16), (10_000, 256, 1), (10_000, 256, 16))
 
@@ -47,6 +47,25 @@ def sampling_case(device: torch.device, V: int, H: int, B: int, weights: Weights
             drawn.append(tokens := torch.multinomial(logits.softmax(dim=1), 1)[:, 0])
         return torch.stack(drawn, dim=1).tolist()
 
+    token, h = zeros.new_zeros(B, dtype=torch.int64), zeros.clone()
+
+    def step_in_place() -> None:
+        logits, (new,) = step(token, (h,))
+        token.copy_((logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1))
+        h.copy_(new)
+
+    replay = graphed(step_in_place, device)
+
+    def graphed_loop() -> list[list[int]]:
+        """The step is captured once, and nothing is read back until the end."""
+        token.zero_()
+        h.zero_()
+        drawn = token.new_empty(TOKENS, B)
+        for row in drawn:
+            replay()
+            row.copy_(token)
+        return drawn.T.tolist()
+
     runs: dict[str, Run] = {OURS: ours}
     agree = _begin_alike
     if weights:
@@ -54,6 +73,8 @@ def sampling_case(device: torch.device, V: int, H: int, B: int, weights: Weights
         agree = partial(_as_likely, arrays)
     else:
         runs |= {PLAIN: plainly(ours), LOOP: loop}
+    if device.type == "cuda":
+        runs[GRAPHED] = graphed_loop
     if find_spec("jax") and device.type == "cpu":
         from bench.kernels import jax_sampling
 
@@ -64,7 +85,9 @@ def sampling_case(device: torch.device, V: int, H: int, B: int, weights: Weights
         runs[JAX_GUMBEL] = lambda: samplers(torch.get_num_threads())[1]()
     shape = {"V": V, "H": H, "B": B, "weights": weights or "not frozen"}
     settings: dict[str, Any] = {"memory": False, "gradients": False, "rounds": 5, "two_pools": JAX in runs}
-    return Case(SAMPLING, shape, runs, unlike=tuple({LOOP, JAX_GUMBEL} & set(runs)), agree=agree, **settings)
+    return Case(
+        SAMPLING, shape, runs, unlike=tuple({LOOP, GRAPHED, JAX_GUMBEL} & set(runs)), agree=agree, **settings
+    )
 
 
 def _as_likely(arrays: dict[str, np.ndarray], ours: Any, theirs: Any) -> bool:

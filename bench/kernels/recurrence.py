@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from bench.kernels import flash_rnn
 from bench.kernels.peers import twin_runs, uses_cudnn, with_graphs, with_tf32
 from bench.measure import AUTO, OURS, Case, Planned, Run, cudnn_tf32, on, with_gradients
 from rnnlg_cuda import nn
@@ -68,6 +70,8 @@ def layer_case(
     runs |= with_graphs(with_tf32({"torch.nn": padded}, x), device)
     if ragged:
         runs |= with_tf32({"torch.nn, packed": with_gradients(packed, other)}, x)
+    elif uses_cudnn(x) and dtype == torch.bfloat16 and find_spec("flashrnn"):
+        runs[flash_rnn.NAME] = with_gradients(lambda: flash_rnn.forward(theirs, x), other)
     tokens, weights = int(host_lengths.sum()), sum(p.numel() for p in ours.parameters() if p.dim() == 2)
     shape = {
         "T": T,
@@ -102,7 +106,7 @@ def cases(device: torch.device) -> Iterator[Planned]:
     for kind in ("LSTM", "GRU"):
         for H in (32, 64, 80, 128, *[200] * gpu, 256, 512, 1024):
             yield partial(layer_case, device, kind, 20, 64, H, twins=H == 80 and kind == "GRU")
-        for H in (32, 64, 80, 128, *[200, 256] * gpu, 512):
+        for H in (32, 64, 80, 128, *[200, 256] * gpu, 512, *[1024] * gpu):
             yield partial(layer_case, device, kind, 20, 64, H, ragged=True)
         for T, B, H in [
             (20, 1, 128),
@@ -117,6 +121,7 @@ def cases(device: torch.device) -> Iterator[Planned]:
             yield partial(layer_case, device, kind, 20, 64, H, dtype=torch.float16)
         for H in (128, 256, 512, 1024) if gpu else ():
             yield partial(layer_case, device, kind, 20, 64, H, dtype=torch.bfloat16)
+            yield partial(layer_case, device, kind, 20, 64, H, ragged=True, dtype=torch.bfloat16)
         for B, H in [(1, 128), (4, 128), (64, 128), (1, 512), (4, 512), (64, 512)]:
             yield partial(cell_case, device, f"{kind}Cell", B, H)
     yield partial(layer_case, device, "RNN", 20, 64, 128)

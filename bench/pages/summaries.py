@@ -107,6 +107,9 @@ GPU = [
         for label, speedup in (("", Timing.speedup), (" without tf32", Timing.speedup_without_tf32))
         for kind in ("LSTM", "GRU")
     ),
+    _faster(
+        "Sampling, B = 1, H = 128, against the step in a CUDA graph", "sampling", "loop, graph", V=96, B=1
+    ),
     Figure("LSTM, GRU and RNN by default, at every shape, against cuDNN", _any_layer),
     *(
         _faster(

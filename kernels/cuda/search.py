@@ -18,8 +18,8 @@ from rnnlg_cuda.kernels.signatures.scan import Layout
 
 MOST_WIDTH, MOST_TOP_K = 32, 256  # each costs a step more time
 STATIC_SHARED = 2048  # a bound, in bytes
-# Weights beyond shared memory come through L2 at every step. With more bytes than these, for one job and for all
-# together, a CUDA graph of the step should win.
+# Weights beyond shared memory come through L2 at every step. With more bytes than these, for one job
+# and for all together, a CUDA graph of the step should win.
 MOST_BYTES_A_JOB, MOST_BYTES_A_STEP = 2**20, 2**28
 MOST_TABLE_FLOATS = 2**22  # they are made anew at each call
 
@@ -122,7 +122,7 @@ def _debt_arguments(debts: Debts | None, jobs: int, K: int) -> Arguments:
 def search(step: Step, tables: dict[int, Tensor], debts: Debts | None, options: Options) -> Found | None:
     """None if a step met a fault or gave NaN.
 
-    `tables` has, for each product that depends on the token alone, a row for each token and then for each start.
+    `tables` are the products that depend on the token alone: a row for each token, and then for each start.
     """
     start, layout, T = options.start, step.layout, options.steps
     K, draws, V = options.beam or 1, options.draws or 1, sum(layout.outputs)

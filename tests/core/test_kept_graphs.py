@@ -4,6 +4,7 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import torch
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core import search
 from rnnlg_cuda.decoding import beam_search
+from rnnlg_cuda.decoding.selection import Beam
 from rnnlg_cuda.text import EOS
 from tests.support import tape, tiny
 from tests.support.searching import plainly
@@ -29,7 +31,8 @@ CASES = [
 
 
 @pytest.fixture(autouse=True)
-def no_compiled_search():
+def no_compiled_search(monkeypatch):
+    monkeypatch.setattr("rnnlg_cuda.decoding.plain.STEPS_A_GRAPH", 1)  # so that a search has one graph
     with plainly():
         yield
 
@@ -106,6 +109,23 @@ def test_threads_share_a_graph_without_mixing_their_inputs(tapes):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(graphed.generate, prompts)) == list(map(plain.generate, prompts))
     assert len(tapes) == 1
+
+
+def test_a_graph_takes_many_steps_and_none_past_the_last(tapes, monkeypatch):
+    monkeypatch.setattr("rnnlg_cuda.decoding.plain.STEPS_A_GRAPH", 8)
+    logits = torch.randn(30, 5, generator=torch.Generator().manual_seed(0))
+    logits[:, EOS] = -20
+
+    def search(graph):
+        state = (torch.zeros(2, dtype=torch.int64),)
+        options = {"start": 0, "end": EOS, "beam": 2, "max_length": 30, "cuda_graph": graph}
+        return beam_search(lambda tokens, state: (logits[state[0]], (state[0] + 1,)), state, **options)
+
+    expected = search(False)
+    with mock.patch.object(Beam, "finished", autospec=True, side_effect=Beam.finished) as read_back:
+        assert search(True) == expected
+    many, one = (len(tape.launches) for tape in tapes)
+    assert many == 8 * one and read_back.call_count == 3
 
 
 def test_anyones_step_is_captured_afresh(tapes):

@@ -86,7 +86,7 @@ def test_equals_the_reference(backend, constrained):
             for tokens in sentences(hypotheses) if constrained else ():
                 assert Counter(token for token in tokens if token in restricted) == owed[which]
 
-    with as_one_kernel() if backend.name == "cpu" else nullcontext():
+    with as_one_kernel() if backend.name != "eager" else nullcontext():
         holds()
 
 

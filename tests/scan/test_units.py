@@ -92,9 +92,12 @@ def test_a_missing_barrier_is_noticed():
 
 def test_a_faulty_frame_gives_way_to_the_next_schedule(tmp_path):
     submit = "rnnlg_cuda.kernels.cuda.units._Frame._launch"
-    with card.new_card(tmp_path), mock.patch(submit, side_effect=RuntimeError("no such card")):
-        with pytest.warns(RuntimeWarning, match="'resident'.*fails to compile or launch"):
-            ragged("PeepholeLSTM", 19)
+    with (
+        card.new_card(tmp_path),
+        mock.patch(submit, side_effect=RuntimeError("no such card")),
+        pytest.warns(RuntimeWarning, match="'resident'.*fails to compile or launch"),
+    ):
+        ragged("PeepholeLSTM", 19)
 
 
 @pytest.mark.parametrize(("H", "arch"), [(80, 75), (128, 80), (128, 90), (320, 90)])

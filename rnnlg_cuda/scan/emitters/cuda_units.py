@@ -98,7 +98,7 @@ class _Pass:
         return UnitPass("\n".join(self._source()), self.lasting)
 
     def _halves(self) -> tuple[list[Nest], list[Nest]]:
-        """Forward does as little as it can before the product, and backward as much, which frees registers."""
+        """Forward does the least that it can before the product, and backward the most, to free registers."""
         products = [work for work in self.works if isinstance(work.what, int)]
         is_first = self._independent_of(products) if self.backward else self._needed_by(products)
         nests = [(w.what, early) for w, early in zip(self.works, is_first, strict=True)]

@@ -60,7 +60,7 @@ def test_a_replayed_step_gives_the_same_sentences(monkeypatch, names, decode):
     tapes = tape.install(monkeypatch)
     with plainly():
         assert [[h.tokens for h in one] for one in proposed(bundle, meanings(5))] == expected
-    assert len(tapes) == 1
+    assert len(tapes) in (1, 2)  # of many steps, and of one for those that are left
 
 
 @pytest.mark.gpu
@@ -69,7 +69,10 @@ def test_a_replayed_step_gives_the_same_sentences(monkeypatch, names, decode):
 @pytest.mark.parametrize("name", GENERATORS)
 def test_a_cuda_graph_gives_the_same_sentences(name, decode):
     bundle = tiny.bundle(name, decode=decode, beam=3, candidates=3, max_length=34).to("cuda")
-    assert proposed(bundle, meanings(), cuda_graphs=True) == proposed(bundle, meanings(), cuda_graphs=False)
+    with plainly():
+        assert proposed(bundle, meanings(), cuda_graphs=True) == proposed(
+            bundle, meanings(), cuda_graphs=False
+        )
 
 
 def test_an_ensemble_averages_probabilities():

@@ -68,7 +68,7 @@ def test_the_sclstm_interpreted(both):
     )
     launched = both(*command, text="inform(name='Blue Door';food=thai)", kernel="fixed")
     assert launched.count("sclstm_backward") >= 4
-    assert {"gate_cost_backward", "beam_select"} <= set(launched)
+    assert {"gate_cost_backward", "search"} <= set(launched)
 
 
 def test_the_language_model_interpreted(both):

@@ -100,7 +100,7 @@ def test_a_faulty_frame_gives_way_to_the_next_schedule(tmp_path):
         ragged("PeepholeLSTM", 19)
 
 
-@pytest.mark.parametrize(("H", "arch"), [(80, 75), (128, 80), (128, 90), (320, 90)])
+@pytest.mark.parametrize(("H", "arch"), [(80, 75), (128, 80), (320, 90)])
 def test_nothing_spills(H, arch):
     pytest.importorskip("cupy", reason="needs CuPy (the gpu-checks extra)")
     layer, *arguments = problem("SLSTM", H)

@@ -61,7 +61,7 @@ def _room(shared: int) -> int:
     return shared // 4 - 4 * THREADS
 
 
-def _as_floats(tensor: Tensor | None) -> Tensor | None:
+def as_floats(tensor: Tensor | None) -> Tensor | None:
     """The kernel takes an integer as two. It is contiguous, but one element may have any stride."""
     return (
         tensor
@@ -102,7 +102,7 @@ def _launch(
         "kept": kept,
         "grads": grads,
     }
-    arguments |= {f"t{slot}": _as_floats(t) for slot, t in enumerate((call.resets, *tensors), len(AREAS))}
+    arguments |= {f"t{slot}": as_floats(t) for slot, t in enumerate((call.resets, *tensors), len(AREAS))}
     shared = 4 * (4 * (THREADS + resident) + held)
     launch.Kernel(program(source, spilled), name, THREADS, shared)(len(like), arguments)
 

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from rnnlg_cuda.kernels.cpu.search import Debts, Options, Step
 from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.cuda.program import Arguments, Program
-from rnnlg_cuda.kernels.cuda.scan import THREADS, _as_floats
+from rnnlg_cuda.kernels.cuda.scan import THREADS, as_floats
 from rnnlg_cuda.kernels.signatures.scan import Layout
 
 MOST_WIDTH, MOST_TOP_K = 32, 256  # each costs a step more time
@@ -69,7 +69,7 @@ def _bits(number: float) -> int:
 
 
 def _floats(tensor: Tensor) -> Tensor:
-    found = _as_floats(tensor)
+    found = as_floats(tensor)
     assert found is not None
     return found
 

@@ -22,12 +22,6 @@ class Bound(NamedTuple):
     arguments: tuple[Any, ...]  # also integers, and named tuples of tensors. Any of these may be None
     settings: dict[str, Any]  # constants in capitals, and Triton's options
 
-    def __call__(self, t: int, following: int) -> None:
-        steps = {"t": t, "following": following}
-        self.kernel[self.grid](
-            *(steps[a] if isinstance(a, str) else a for a in self.arguments), **self.settings
-        )
-
 
 def _form(argument: Any, values: list[Any]) -> Any:
     """All of it that the code depends on. What goes into the table is added to `values`."""

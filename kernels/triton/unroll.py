@@ -171,17 +171,6 @@ def step_backward(
         tl.store(side.dfed + row * H + j, tl.where(live, dadded * (1.0 - fed * fed), 0.0), writes)
 
 
-def forward_order(layer: Layer) -> list[tuple[int, int]]:
-    T = len(layer.x)
-    steps = list(reversed(range(T)) if layer.reverse else range(T))
-    return list(zip(steps, [*steps[1:], -1], strict=True))
-
-
-def backward_order(layer: Layer) -> list[tuple[int, int]]:
-    order = forward_order(layer)
-    return [*reversed(order), (-1, order[0][0])]
-
-
 def start_from(state: Tensor, given: Tensor | None) -> Tensor:
     return state.zero_() if given is None else state.copy_(given)
 

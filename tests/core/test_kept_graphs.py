@@ -32,7 +32,7 @@ CASES = [
 
 @pytest.fixture(autouse=True)
 def no_compiled_search(monkeypatch):
-    monkeypatch.setattr("rnnlg_cuda.decoding.plain.STEPS_A_GRAPH", 1)  # so that a search has one graph
+    monkeypatch.setattr("rnnlg_cuda.decoding.plain.STEPS_A_GRAPH", 99)  # leaves only the graph of one step
     with plainly():
         yield
 

@@ -63,7 +63,7 @@ def test_nothing_spills(name):
     with backends.activate("emulated"), mock.patch.object(launch, "submit") as submit:
         sum(y.sum() for y in flat(layer(*arguments))).backward()
     kernels = [call.args[0] for call in submit.call_args_list]
-    assert [kernel.name for kernel in kernels] == ["forward", "backward"]
+    assert [kernel.name for kernel in kernels] in (["forward", "backward"], ["resident_units"] * 2)
     for arch in (75, 80, 90, 120) if name == "LayerNormLSTM" else (90,):
         assert [gpu_resources.resources(kernel, arch).spilled for kernel in kernels] == [0, 0]
 

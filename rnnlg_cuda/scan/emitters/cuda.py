@@ -79,7 +79,7 @@ def _stages(plan: Plan, backward: bool) -> Iterator[str]:
     offset = 0
     for stage in plan.backward if backward else plan.forward:
         if isinstance(stage, list):
-            yield from (line for nest in stage for line in (*_nest(plan, nest), BARRIER))
+            yield from (line for nest in stage for line in (*nest_lines(plan, nest), BARRIER))
             continue
         p = plan.product(stage)
         depth, columns = (p.N, p.K) if backward else (p.K, p.N)
@@ -88,7 +88,7 @@ def _stages(plan: Plan, backward: bool) -> Iterator[str]:
         offset += depth * math.ceil(columns / 4)
 
 
-def _nest(plan: Plan, nest: Nest) -> list[str]:
+def nest_lines(plan: Plan, nest: Nest) -> list[str]:
     """A group of threads takes each element, or each result of a reduction. Neighbours read neighbours."""
     fastest, reduced = nest.contiguous(), nest.reduced
     inner_loops = {reduced, *nest.serial}
@@ -103,10 +103,10 @@ def _nest(plan: Plan, nest: Nest) -> list[str]:
         outer.append(f"const int i{loop} = e / ({sizes.text(stride)}) % ({sizes.text(nest.sizes[loop])});")
         stride *= nest.sizes[loop]
     for number, value in enumerate(nest.values):
-        line = f"const {_type(value.dtype)} v{number} = {_value(plan, value)};"
+        line = f"const {type_name(value.dtype)} v{number} = {_value(plan, value)};"
         (inner if value.loops & inner_loops else outer).append(line)
     totals = [(k, store) for k, store in enumerate(nest.stores) if store.how in text.JOINS]
-    outer += [f"{_type(store.address.dtype)} r{k} = {text.identity(store)};" for k, store in totals]
+    outer += [f"{type_name(store.address.dtype)} r{k} = {text.identity(store)};" for k, store in totals]
     for k, store in enumerate(nest.stores):
         if store.how in text.JOINS:
             inner.append(f"r{k} = op::{text.JOINS[store.how]}(r{k}, v{store.value});")
@@ -118,7 +118,7 @@ def _nest(plan: Plan, nest: Nest) -> list[str]:
         i, size = f"i{reduced}", sizes.text(nest.sizes[reduced])
         inner = text.block(f"for (int {i} = threadIdx.x % {group}; {i} < {size}; {i} += {group})", inner)
         for turn, (k, store) in enumerate(totals):
-            join = f"{group}, {_type(store.address.dtype)}, op::{store.how}"
+            join = f"{group}, {type_name(store.address.dtype)}, op::{store.how}"
             inner.append(f"r{k} = across<{join}>(r{k}, {turn});")
             inner.append(f"if (threadIdx.x % {group} == 0) *({text.pointer(plan, store.address)}) = r{k};")
     return text.block(
@@ -126,7 +126,7 @@ def _nest(plan: Plan, nest: Nest) -> list[str]:
     )
 
 
-def _type(dtype: str) -> str:
+def type_name(dtype: str) -> str:
     return "i64" if dtype == INT else "float"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rnnlg_cuda.kernels.signatures.scan import KEPT, ROW
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
-from rnnlg_cuda.scan.emitters.cuda import BARRIER, _nest
+from rnnlg_cuda.scan.emitters.cuda import BARRIER, nest_lines
 from rnnlg_cuda.scan.planning.plan import Plan, width_of
 
 HEAD = (
@@ -44,7 +44,7 @@ def _stages(plan: Plan, by_token: Sequence[bool]) -> Iterator[str]:
     offset = 0
     for stage in plan.forward:
         if isinstance(stage, list):
-            yield from (line for nest in stage for line in (*_nest(plan, nest), BARRIER))
+            yield from (line for nest in stage for line in (*nest_lines(plan, nest), BARRIER))
             continue
         p = plan.product(stage)
         result = "p{} + {}".format(*p.result)

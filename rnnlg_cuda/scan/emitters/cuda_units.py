@@ -13,7 +13,7 @@ from rnnlg_cuda.kernels.cuda.units import UnitCell, UnitPass
 from rnnlg_cuda.kernels.signatures.scan import ROW, TOKEN
 from rnnlg_cuda.scan import sizes
 from rnnlg_cuda.scan.emitters import text
-from rnnlg_cuda.scan.emitters.cuda import _type
+from rnnlg_cuda.scan.emitters.cuda import type_name
 from rnnlg_cuda.scan.graph.nodes import INT, Node
 from rnnlg_cuda.scan.planning.nests import Address, Nest
 from rnnlg_cuda.scan.planning.plan import Plan
@@ -157,7 +157,7 @@ class _Pass:
                 else:
                     _require(value.op != "load_within")
                     found = text.operation(value) if value.args else text.number(value)
-                lines.append(f"const {_type(value.dtype)} v{number} = {found};")
+                lines.append(f"const {type_name(value.dtype)} v{number} = {found};")
             _require(store.address.strides[-1] == 1 and store.address.dtype != INT)
             piece = store.address.array, self._column(store.address, corner)
             adds = store.how == "add" and not self._is_a_tokens_gradient(piece[0])
@@ -204,7 +204,7 @@ class _Pass:
             name = self._fetched(
                 (piece, own), half if array.kind == TOKEN else None, f"{tensor}[{row}{place}]"
             )
-            self.types[name] = _type(array.dtype)
+            self.types[name] = type_name(array.dtype)
             return name
         _require(own and column % self.H == 0 and address.dtype != INT)
         if piece in self.variables:
@@ -243,7 +243,7 @@ class _Pass:
         yield "struct Pass : Sequences {"
         yield from (f"  const float* state{i};\n  float* last{i};" for i in states)
         yield from (f"  float* output{k};" for k in outputs)
-        yield from (f"  const {_type(x.dtype)}* input{i};" for i, x in enumerate(plan.operands))
+        yield from (f"  const {type_name(x.dtype)}* input{i};" for i, x in enumerate(plan.operands))
         yield from (f"  float* gradient{i};" for i in operands if self.backward)
         yield from ("};", "", "struct Unit {", "  int j;")
         yield from (f"  {self.types.get(name, 'float')} {name};" for name in self.variables.values())

@@ -1,6 +1,7 @@
 """FlashRNN with a torch.nn layer's weights, where it is installed. It has no lengths."""
 
 from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch.nn.functional import linear
 NAME = "FlashRNN"
 
 
-def forward(layer: torch.nn.RNNBase, x: Tensor, backend: str = "cuda_fused") -> Tensor:
+def forward(layer: Any, x: Tensor, backend: str = "cuda_fused") -> Tensor:
     """The output (T,B,H), with one head."""
     (T, B, _), H = x.shape, layer.hidden_size
     weight_ih, weight_hh, bias_ih, bias_hh = (w.unflatten(0, (-1, 1, H)) for w in layer.parameters())

@@ -2,15 +2,12 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rnnlg_cuda.kernels.cache import folder
 from rnnlg_cuda.kernels.cuda import launch
 from rnnlg_cuda.kernels.cuda.program import Arguments, Program
 from rnnlg_cuda.kernels.signatures.scan import (
@@ -39,15 +36,6 @@ def program(source: str, spilled: bool = False) -> Program:
     built = Program("scan.cuh", torch.float32, {"THREADS": THREADS, "SPILLED": int(spilled)})
     built.source += source
     return built
-
-
-def _written(source: str) -> Path:
-    """Leaves the source for people to read. CuPy compiles and caches it at its first launch."""
-    path = folder() / f"cell-{hashlib.sha256(source.encode()).hexdigest()[:20]}.cu"
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(program(source).source, "utf-8")
-    return path
 
 
 def _vectors(layout: Layout, backward: bool) -> int:
@@ -138,7 +126,7 @@ class Rows:
             floats += max(weights - max(_room(situation.shared) - _vectors(layout, backward), 0), 0)
             yield f"{name}. Launches: 0 a step and 1 a call. Bytes a step: {4 * situation.B * floats:,}"
         yield f"  A block of {THREADS} threads has 1 row"
-        yield f"  Source: {_written(self.source)}"
+        yield f"  Source: {program(self.source).path}"
 
     def forward(self, layout: Layout, call: Call, workspace: Tensor | None) -> list[Tensor]:
         state, outputs = [s.clone() for s in call.state], empty_outputs(layout, call)

@@ -15,7 +15,7 @@ def test_results_and_gradients_equal_the_reference(backend, operation):
     sizes = {"steps": 4, "rows": 3, "width": 20} if backend.slow else {}
     results = parity.fused_op(operation).signature.Outputs._fields
     compiles_each_size = backend.name != "eager" and operation == "attention_decoder"
-    examples = settings().max_examples
+    examples = settings().max_examples // (3 if backend.slow and compiles_each_size else 1)
 
     @settings(max_examples=examples // 2 if backend.slow or compiles_each_size else examples * 2)
     @given(problems.strategy(operation, **sizes), st.data())

@@ -20,7 +20,7 @@ from rnnlg_cuda.text import Sizes
 
 
 class ScLstm(ActGenerator):
-    FIELDS = ("type", "d0")
+    FIELDS, RAGGED = ("type", "d0"), ("ids", "d0")
 
     def __init__(self, sizes: Sizes, architecture: ActArchitecture) -> None:
         super().__init__(sizes, architecture)
@@ -45,17 +45,15 @@ class ScLstm(ActGenerator):
         return ops.gate_cost(unrolled.trace, batch.inputs["d0"], batch.lengths)
 
     def search_inputs(self, conditions: Sequence[Meaning]) -> Inputs:
-        """On a CPU, d0 (B,S) holds only each act's own features, whose `ids` come with it."""
-        if self.words.device.type != "cpu":
-            return self.inputs(conditions)
+        """d0 (B,S) holds only each act's own features, whose `ids` come with it."""
         own = [sorted(set(meaning.features)) for meaning in conditions]
         S = max(1, *map(len, own))
         ids = np.array(
             [[m.type + 1, *row, *[0] * (S - len(row))] for m, row in zip(conditions, own, strict=True)]
         )
         d0 = np.array([[1] * len(row) + [0] * (S - len(row)) for row in own], np.float32)
-        types, features = torch.from_numpy(ids[:, 0]), torch.from_numpy(ids[:, 1:])
-        return {"type": types, "ids": features, "d0": torch.from_numpy(d0).to(self.words.dtype)}
+        placed = torch.from_numpy(ids).to(self.words.device)
+        return {"type": placed[:, 0], "ids": placed[:, 1:], "d0": torch.from_numpy(d0).to(self.words)}
 
     def start_search(self, inputs: Inputs) -> tuple[Tensors, Tensors]:
         """The context gains the weights of those features, (B,S,·)."""

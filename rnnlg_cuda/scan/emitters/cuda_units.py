@@ -53,7 +53,7 @@ def unit_cell(plan: Plan) -> UnitCell | None:
     try:
         _require(rows <= MOST_GATES * H and not any(x.size % H for x in plan.products))
         _require(not any(sizes.varies(x.size) for x in plan.inputs))
-        kept = {(operand, 0): 0}
+        kept: dict[Piece, int] = {(operand, 0): 0}
         backward = _Pass(plan, H, kept, backward=True).emitted()  # which finds what forward must keep
         forward = _Pass(plan, H, kept, backward=False).emitted()
     except _OtherForm:
@@ -80,7 +80,7 @@ class _Pass:
         if self.backward:
             sent = [piece for x in plan.products for piece in self._pieces(plan.grads[x])]
             # The stacked product gives the sum of all their shares, and the cell only adds those up.
-            received = [(plan.backs[x], 0) for x in plan.products if plan.backs[x] in self.made]
+            received: list[Piece] = [(plan.backs[x], 0) for x in plan.products if plan.backs[x] in self.made]
             values = ["0.f" if n else "received[0]" for n in range(len(received))]
         else:
             sent = [(plan.products[0].args[0], 0)]

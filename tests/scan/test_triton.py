@@ -78,7 +78,7 @@ def test_the_loop_is_timed_too_and_no_trial_takes_a_draw(faster, tmp_path, recwa
         for _ in range(2):
             torch.manual_seed(0)
             results.append(layer(x, h)[0])
-    assert timed.call_count == 2 and torch.equal(*results) and layer.cell.w.weight.grad is None
+    assert timed.call_count == 3 and torch.equal(*results) and layer.cell.w.weight.grad is None
     assert any("timed as the faster" in str(w.message) for w in recwarn) == (faster == choosing.LOOP)
 
 

@@ -71,8 +71,9 @@ def test_the_sclstm_interpreted(both):
     assert {"gate_cost_backward", "search"} <= set(launched)
 
 
-def test_the_language_model_interpreted(both):
-    """At its default width, so on the cluster kernel. Decoding gives cuDNN slices of the carried state."""
+@pytest.mark.parametrize(("kernel", "trainer"), [("cluster", "clustered_backward"), ("cudnn", "cudnn")])
+def test_the_language_model_interpreted(both, kernel, trainer):
+    """At its default width. cuDNN gets lengths in training, and slices of the carried state in decoding."""
     command = (
         "lm",
         "--share",
@@ -86,5 +87,5 @@ def test_the_language_model_interpreted(both):
         "--max-length",
         5,
     )
-    launched = both(*command, text="The old", kernel="cudnn")
-    assert launched.count("clustered_backward") >= 4 and "cudnn" in launched
+    launched = both(*command, text="The old", kernel=kernel)
+    assert launched.count(trainer) >= 4

@@ -101,6 +101,8 @@ def test_copies_and_pickles_have_their_own_weights(layer):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_and_half_precision(layer, dtype, emitter):
+    if dtype not in emitter.dtypes:
+        pytest.skip(f"{emitter.name} does not model {dtype}")
     x, layer = torch.randn(T, B, INPUT, device=emitter.device), layer.to(emitter.device)
     expected = with_gradients([looped(layer)(x)], list(layer.parameters()))
     with torch.autocast(emitter.device, dtype):

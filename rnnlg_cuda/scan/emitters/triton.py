@@ -188,7 +188,10 @@ class Emitter:
         # without tensor cores needs it.
         has_max = any(store.how == "max" for nest in kernel.nests for store in nest.stores)
         fuses = bool(kernel.products) and self.precision == "ieee" and not has_max
-        return Launch(name, parameters, kernel.rows, tiles, _warps(kernel), stages, fuses, any_order)
+        columns = sum(self.cutting.product(number).size for number in kernel.products)
+        is_crowded = self.precision == "ieee" and bool(kernel.sizes) and columns >= 4 * kernel.sizes[0]
+        warps = 8 if is_crowded else _warps(kernel)  # without tensor cores, four gates spill in fewer
+        return Launch(name, parameters, kernel.rows, tiles, warps, stages, fuses, any_order)
 
     def _name(self) -> str:
         self.count += 1

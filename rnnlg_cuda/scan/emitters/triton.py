@@ -82,11 +82,8 @@ class Emitter:
 
     def _pointers(self) -> Iterator[tuple[str, str]]:
         graph = self.plan.graph
-        yield from (
-            ("lengths", "tl.int64"),
-            ("resets0", "tl.float32"),
-            *((name, "tl.float32") for name in RECORDS),
-        )
+        yield "lengths", "tl.int64"
+        yield from ((name, "tl.float32") for name in ("resets0", *RECORDS))
         roles: dict[str, list[Node]] = {
             "state": graph.state,
             "first": graph.state,

@@ -70,9 +70,9 @@ class Memory:
 
     def base(self, array: Hashable, step: Step) -> tuple[str, bool]:
         if name := self._record_of(array):
-            number = {"local": step.slot, "sums": "(group * B + row)"}.get(name, step.token)
+            which = {"local": step.slot, "sums": "(group * B + row)"}.get(name, step.token)
             record = self.records[name]
-            pointer = f"({name} + {number} * ({record.text()}) + ({text.total(record.starts[array])}))"
+            pointer = f"({name} + {which} * ({record.text()}) + ({text.total(record.starts[array])}))"
             is_integer = isinstance(array, Node) and array.dtype == INT
             return pointer + ".to(tl.pointer_type(tl.int64))" * is_integer, True
         if isinstance(array, Node):

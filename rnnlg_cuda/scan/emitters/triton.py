@@ -18,6 +18,7 @@ from rnnlg_cuda.scan.emitters.triton_memory import Memory
 from rnnlg_cuda.scan.emitters.triton_nests import Program, Step, type_of
 from rnnlg_cuda.scan.graph.nodes import Node
 from rnnlg_cuda.scan.planning.launches import ALL_STEPS, ANY_ORDER, ONE_STEP, Cutting, Kernel, Phase, elements
+from rnnlg_cuda.scan.planning.nests import Nest
 
 HEADER = [
     "import triton",
@@ -99,7 +100,8 @@ class Emitter:
         steady_loads = kernel.kind != ONE_STEP and not kernel.products
         program = Program(kernel, self.memory, 32 * _warps(kernel), carried, steady_loads)
         multiply = products.streamed if kernel.kind == ONE_STEP else products.resident
-        for number, items in enumerate([kernel.items, kernel.head][: 1 + bool(kernel.head)]):
+        steps: list[Sequence[Nest | int]] = [kernel.items, kernel.head] if kernel.head else [kernel.items]
+        for number, items in enumerate(steps):
             program.step, program.held = self._step(program, f"(step + {number})" if number else "step"), {}
             for item in items:
                 if isinstance(item, int):

@@ -41,9 +41,10 @@ class BuiltIn:
         cell, x, state, context, emit = given.scope.values()
         own, self.signature = _own(cell)
         leaves = trees.leaves((x, state, context))
-        if axes and isinstance(cell, Stopping):  # which holds the state twice, and a flag
+        if axes and isinstance(cell, Stopping):  # which holds the state twice, x or None, and a flag
             start, stop = len(trees.leaves(x)), len(trees.leaves((x, state[0])))
-            axes = [*axes[:stop], *axes[start:stop], "B", *axes[stop:]]
+            latest = [""] if state[2] is None else axes[:start]
+            axes = [*axes[:stop], *axes[start:stop], *latest, "B", *axes[stop:]]
         letters = [
             names for names, leaf in zip(axes or ["B"] * len(leaves), leaves, strict=True) if leaf is not None
         ]

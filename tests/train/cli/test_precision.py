@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from rnnlg_cuda import Generator, InputError
 from rnnlg_cuda.core.tokens import TokenGenerator
+from tests.support.searching import plainly
 
 SMALL = "--hidden", 8, "--epochs", 1, "--share", 0.1, "--beam", 2, "--max-length", 34, "--device", "cpu"
 ACT = "inform(name=Luigi;area=Soho)"
@@ -39,6 +40,7 @@ def test_bfloat16_learns_nearly_what_float32_does(rnnlg, tmp_path, command):
     assert {t.dtype for t in load_file(tmp_path / "bfloat16/model.safetensors").values()} == {torch.float32}
 
 
+@plainly()  # a compiled search is float32, and calls no `step`
 def test_a_run_resumes_and_decodes_in_its_own_precision(rnnlg, tmp_path, monkeypatch):
     run, lowered, step = tmp_path / "run", set(), TokenGenerator.step
     monkeypatch.setattr(

@@ -40,6 +40,9 @@ class FactComplete:
     ) -> None:
         self.slots, self.automaton = slots, automaton
         self.pays, self.owed = (torch.from_numpy(np.array(rows, np.int64)) for rows in (pays, owed))
+        columns, _, readings = automaton.on(self.pays.device)
+        if len(columns) != slots.table.shape[1] or (len(pays) and readings.max() >= self.pays.shape[1]):
+            raise ValueError("the automaton needs a column for each token, and `pays` one for each reading")
 
     @property
     def key(self) -> Automaton:

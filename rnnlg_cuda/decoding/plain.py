@@ -194,7 +194,14 @@ def _replayed(
         new, picks = _advance(problem, now, context, room, noise[0][t][0] if noise else None, last)
         for array, pick in zip(notes, picks, strict=False):
             array.index_put_((t,), pick)  # type: ignore[arg-type]
-        for fixed, fresh in zip(now.tensors(), new.tensors(), strict=True):
+        # A step may hand on its tokens or an old state, which one of the copies would overwrite first.
+        held = {fixed.untyped_storage().data_ptr() for fixed in now.tensors()}
+        copies = [
+            (fixed, fresh.clone() if fresh.untyped_storage().data_ptr() in held else fresh)
+            for fixed, fresh in zip(now.tensors(), new.tensors(), strict=True)
+            if fresh is not fixed
+        ]
+        for fixed, fresh in copies:
             fixed.copy_(fresh)
         room.sub_(1)
         t.add_(1)

@@ -11,7 +11,7 @@ import torch
 
 from rnnlg_cuda import Generator
 from rnnlg_cuda.core import search
-from rnnlg_cuda.decoding import beam_search
+from rnnlg_cuda.decoding import beam_search, sample
 from rnnlg_cuda.decoding.selection import Beam
 from rnnlg_cuda.text import EOS
 from tests.support import tape, tiny
@@ -126,6 +126,20 @@ def test_a_graph_takes_many_steps_and_none_past_the_last(tapes, monkeypatch):
         assert search(True) == expected
     many, one = (len(tape.launches) for tape in tapes)
     assert many == 8 * one and read_back.call_count == 3
+
+
+@pytest.mark.parametrize(
+    "moved", [lambda tokens, a, b: (a + tokens, a), lambda tokens, a, b: (a + 1, tokens)]
+)
+def test_a_state_may_be_the_tokens_or_an_old_state(tapes, moved):
+    table = 3 * torch.randn(7, 7, generator=torch.Generator().manual_seed(0))
+
+    def step(tokens, state):
+        return table[(tokens + 2 * state[1]) % 7], moved(tokens, *state)
+
+    state, options = (torch.tensor([1, 2]), torch.tensor([3, 4])), {"start": 0, "end": None, "max_length": 12}
+    graphed, plain = (sample(step, state, seeds=[1, 2], **options, cuda_graph=g) for g in (True, False))
+    assert graphed == plain and tapes
 
 
 def test_anyones_step_is_captured_afresh(tapes):

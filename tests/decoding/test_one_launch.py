@@ -66,6 +66,13 @@ def facts():
     return FactComplete(slots(), automaton, [[0, 3, FORBIDDEN]] * 2, [1, 3])
 
 
+@pytest.mark.parametrize(("tokens", "readings"), [(V - 1, 3), (V, 2)])
+def test_tables_too_short_for_the_kernel_are_refused(tokens, readings):
+    automaton = Automaton(np.zeros(tokens, int), np.zeros((3, 1), int), np.arange(3))
+    with pytest.raises(ValueError, match="a column for each token"):
+        FactComplete(slots(), automaton, [[0] * readings] * 2, [0, 0])
+
+
 def assert_agrees(search, **options):
     with as_one_kernel():
         found = search(**options)

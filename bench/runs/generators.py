@@ -19,6 +19,7 @@ from rnnlg_cuda import Generator
 from rnnlg_cuda.core.run_format import read_config
 from rnnlg_cuda.core.system import Neural
 from rnnlg_cuda.decoding import plain
+from rnnlg_cuda.families.caption.encoders import grid_of
 from rnnlg_cuda.loading import load_ensemble
 from train.families import task_of
 
@@ -62,6 +63,8 @@ def _test_split(name: str) -> Any:
 
 def case(device: torch.device, name: str, decode: str, members: int = 1, mmi: float = 0) -> Case:
     given, bundle = [_input(name)], load_ensemble([FOLDER / f"brief-{name}"] * members).to(device).freeze()
+    if name == "caption":  # the encoder is not timed
+        given = [grid_of(bundle.codec.encoder, given[0])]
     options = replace(bundle.decoding, decode=decode, **({"mmi": mmi} if mmi else {}))
     generator = Generator(bundle := replace(bundle, decoding=options))
 

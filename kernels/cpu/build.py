@@ -62,7 +62,10 @@ def _compiler() -> list[str]:
 def _toolchain() -> tuple[list[str], str]:
     """The compile command, and its predefined macros, which identify both the compiler and the CPU."""
     command = [*_compiler(), *FLAGS, *_target_flags()]
-    return command, _run([*command, "-x", "c++", "-dM", "-E", "-"])
+    macros = _run([*command, "-x", "c++", "-dM", "-E", "-"])
+    if "__clang__" in macros:  # it takes any reference to a vector as aligned, whatever the typedef says
+        command.append("-fmax-type-align=4")
+    return command, macros
 
 
 def build(sources: Path = SOURCES) -> Path:

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <new>
 #include <vector>
@@ -126,14 +125,14 @@ class Tasks {
     // Returns once the whole team has finished.
     template <class Work>
     void each(Work work) {
-        for (int64_t first; (first = next.fetch_add(grain)) < count;)
+        for (int64_t first; (first = __sync_fetch_and_add(&next, grain)) < count;)
             for (int64_t task = first; task < std::min(count, first + grain); ++task) work(task);
         barrier();
     }
 
   private:
     const int64_t count, grain;
-    std::atomic<int64_t> next{0};
+    int64_t next = 0;  // under -fmax-type-align, a std::atomic of this size would need libatomic
 };
 
 // Waking a thread pays only if it gets a few microseconds of multiply-adds.

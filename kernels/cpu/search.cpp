@@ -5,7 +5,6 @@
 // cache. With too few jobs to go round, one thread runs them all, and the others share its products.
 //
 // A call works for a slice of time and returns, so that Python can heed Ctrl-C. The next goes on from there.
-#include <atomic>
 #include <chrono>
 #include <memory>
 
@@ -73,7 +72,7 @@ struct Shared {
     const int64_t V;
     const Debts debts;
     const Step model, rules;
-    std::atomic<int64_t> next_job = 0;
+    int64_t next_job = 0;
 };
 
 // One thread's part of a search.
@@ -108,8 +107,8 @@ class Searcher {
 
     void advance() {
         for (Seat& seat : seats)
-            if (!seat.count && shared.next_job < call.jobs())
-                if (const int64_t job = shared.next_job++; job < call.jobs()) begin(seat, job);
+            if (!seat.count && last_job < call.jobs())
+                if ((last_job = __sync_fetch_and_add(&shared.next_job, 1)) < call.jobs()) begin(seat, last_job);
         if (now.empty()) return void(status = Progress::DONE);
         logits = model.advance(now.size(), now.data());
         banned = rules.advance(now.size(), now.data());
@@ -212,6 +211,7 @@ class Searcher {
     const Sampler sampler;
     Shortlist best;
     std::vector<Seat> seats;
+    int64_t last_job = -1;  // the latest number that this thread drew
     std::vector<int64_t> heirs;  // by a parent's place
     std::vector<Hypothesis> now, next;
     std::vector<float*> spare_rows;

@@ -198,6 +198,7 @@ CASES = {
     **{cell: lambda cell=cell: problems.recurrence(cell, H=19) for cell in problems.GATES},
     "one unit": lambda: problems.recurrence("rnn_relu", I=1, H=1, without=("bias_ih", "bias_hh")),
     **{name: make for name, make in problems.MAKERS.items() if name != "recurrence"},
+    "attention_decoder": lambda: problems.attention_decoder(without=("lengths",)),  # or no row has a step
 }
 
 

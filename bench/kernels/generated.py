@@ -1,4 +1,4 @@
-"""Shows how the gallery's generated source, C++ and CUDA, differs between two commits.
+"""Shows how the gallery's generated source, C++, CUDA and Triton, differs between two commits.
 
     python -m bench.kernels.generated OLD [NEW]
 
@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -18,8 +19,11 @@ from unittest import mock
 import torch
 
 from rnnlg_cuda import cells
+from rnnlg_cuda.kernels.cuda.units import UnitPass
+from rnnlg_cuda.kernels.triton.scan import PASSES, Generated
 from rnnlg_cuda.ops import backends
 from rnnlg_cuda.scan.arguments import describe
+from rnnlg_cuda.scan.emitters.cuda_units import unit_cell
 from rnnlg_cuda.scan.frontend.built_in import BuiltIn
 from rnnlg_cuda.scan.kernel import Kernel
 
@@ -37,9 +41,21 @@ def write(folder: Path) -> None:
         axes = ["B"] * (1 + len(state)) + ["BS"] * len(context)
         given = describe(cell, x, state, context, 0, T)
         for device, suffix in (("cpu", "cpp"), ("cuda", "cu")):
-            with mock.patch.object(backends.launcher(device, "scan"), "prepare"):
+            with mock.patch.object(backends.launcher("cpu", "scan"), "prepare"):
                 built = BuiltIn(given, axes, False, partial(Kernel, device_type=device))
             (folder / f"{name}.{suffix}").write_text(built.refusal or built.kernel.source, "utf-8")
+        for part, source in () if built.refusal else _other_schedules(built.kernel):
+            (folder / f"{name}-{part}").write_text(source, "utf-8")
+
+
+def _other_schedules(kernel: Kernel) -> Iterator[tuple[str, str]]:
+    """Triton's source is that for bfloat16."""
+    if cell := unit_cell(kernel.plan):
+        yield "frames.cu", "\n".join(one.source for one in cell if isinstance(one, UnitPass))
+    for schedule in kernel.schedules.values():
+        if isinstance(schedule, Generated):
+            for name in PASSES:
+                yield f"{schedule.name}-{name}.py", schedule.emit(name, "bfloat16").source
 
 
 def _write_for(commit: str | None, folder: Path) -> None:

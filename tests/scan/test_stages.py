@@ -28,4 +28,5 @@ def test_the_gallerys_source_is_written_alike_each_time(tmp_path, monkeypatch):
         found.append({path.name: path.read_text() for path in (tmp_path / name).iterdir()})
     assert found[0] == found[1]
     assert "STAGE(backward_0)" in found[0]["PeepholeLSTM.cpp"]
-    assert "threadIdx" in found[0]["PeepholeLSTM.cu"]
+    assert "threadIdx" in found[0]["PeepholeLSTM.cu"] and found[0]["PeepholeLSTM-frames.cu"]
+    assert "tl.dot" in found[0]["PeepholeLSTM-stepped-backward.py"]

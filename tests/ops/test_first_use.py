@@ -205,6 +205,8 @@ CASES = {
 @pytest.mark.parametrize("backend", backends.GPU_BACK_END, indirect=True)
 @pytest.mark.parametrize("case", [*CASES, "beam_topk"])
 def test_a_right_kernel_passes_in_each_dtype(backend, case, tmp_path):
+    if (backend.name, case) == ("interpreted", "attention_decoder"):
+        pytest.skip("takes minutes in the interpreter")
     with (
         mock.patch.multiple(first_use, fault=card.REAL_CHECK, verdicts={}),
         mock.patch.object(records, "folder", lambda: tmp_path),

@@ -199,7 +199,7 @@ UNCOMPILED = {
     "branches": lambda logits, tokens, _: logits if (tokens > 3).all() else 2 * logits,
     "row": lambda logits, tokens, _: logits - logits.mean(dim=0),
     "their number": lambda logits, tokens, _: logits / len(tokens),
-    "or on their number": lambda logits, tokens, _: logits if len(tokens) > 100 else 2 * logits,
+    "counts its hypotheses": lambda logits, tokens, _: logits if len(tokens) > 100 else 2 * logits,
     "depends on the others": lambda logits, tokens, bias: logits * bias.max(),
     "on the others": lambda logits, tokens, bias: logits * bias.flip(0),
 }

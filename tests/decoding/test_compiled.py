@@ -256,7 +256,9 @@ def test_threads_may_search_at_once():
         assert list(pool.map(lambda search: search(), searches)) == [search() for search in searches]
 
 
-def test_ctrl_c_stops_a_search_that_would_not_end():
+def test_ctrl_c_stops_a_search_that_would_not_end(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     model = parts()
     model[2].bias.data[END] = -torch.inf
     expected = beam(closure(model), start_of(2), end=2)

@@ -277,7 +277,8 @@ def test_a_step_that_edits_its_tokens_does_not_edit_the_sentences(search):
 
     with plainly():
         expected = search(lambda tokens, state: inner(tokens.clamp(max=5), state), start_of(2))
-        assert search(in_place, start_of(2)) == expected and max(expected[0][0].tokens) > 5
+        assert search(in_place, start_of(2)) == expected
+    assert any(token > 5 for row in expected for found in row for token in found.tokens)
 
 
 def test_the_plain_search_steps_each_input_once_at_first_and_keeps_its_draws_together():

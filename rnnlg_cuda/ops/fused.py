@@ -99,7 +99,9 @@ class FusedOp:
             run = partial(self._call_compiled_cell, options)
             if lowered is None and plan.operand != wide:  # so that a GPU's products still use tensor cores
                 run = partial(_under_autocast, lead.device.type, dtype, run)
-            plan = Plan(plan.route, f"the compiled cell of {self.name}")
+            plan = Plan(
+                plan.route, f"the compiled cell of {self.name}, on the {'CPU' if lead.is_cpu else 'GPU'}"
+            )
             run = partial(_with_casts, run, casts, narrow)
         elif plan.route == "operator":
             run = partial(_with_casts, partial(self._call_operator, options, keep), casts, narrow)

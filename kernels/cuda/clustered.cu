@@ -132,11 +132,7 @@ extern "C" __global__ void __cluster_dims__(BLOCKS, 1, 1) __launch_bounds__(THRE
     __syncthreads();  // dfrom_h
 
     auto& partial = shared.partial[step % 2];
-#pragma unroll 1
-    for (; slots; slots &= slots - 1) {
-      const int slot = __ffs(slots) - 1, j = OwnColumns::column();
-      store_in_block(j / UNITS, &partial[slot][rank()][j % UNITS], columns.multiply(shared.dfrom_h[slot]));
-    }
+    columns.send_products(slots, shared.dfrom_h, partial);
     cluster_arrive();
     cluster_wait();  // the partial sums
 

@@ -105,4 +105,14 @@ struct OwnColumns {
       add_rows<QUARTER>(sum, share, chunk, vector + 16 * chunk + quarter() * 4);
     return sum_across<16, 8>(sum);
   }
+
+  // Each live slot's partial sum goes to the block that owns its unit.
+  template <class Vectors, class Sums>
+  DEVICE void send_products(unsigned slots, const Vectors& vectors, Sums& partial) const {
+#pragma unroll 1
+    for (; slots; slots &= slots - 1) {
+      const int slot = __ffs(slots) - 1, j = column();
+      store_in_block(j / UNITS, &partial[slot][rank()][j % UNITS], multiply(vectors[slot]));
+    }
+  }
 };

@@ -32,11 +32,7 @@ DEVICE void run(const Pass& a, const Place& p, const Walk& walk, Unit& cell) {
     __syncthreads();  // the product's gradient
 
     auto& partial = shared.partial[step % 2];
-#pragma unroll 1
-    for (; slots; slots &= slots - 1) {
-      const int slot = __ffs(slots) - 1, j = OwnColumns::column();
-      store_in_block(j / UNITS, &partial[slot][rank()][j % UNITS], columns.multiply(shared.dfrom_h[slot]));
-    }
+    columns.send_products(slots, shared.dfrom_h, partial);
     cluster_arrive();
     cluster_wait();  // the partial sums
 
